@@ -1,0 +1,83 @@
+// Moves one register's worth of elements between memory and the type that formulas compute in.
+#pragma once
+
+#include "cc/cpu/lanes.h"
+#include "cc/math/call.h"
+
+namespace tf_gelu::cpu {
+namespace {
+
+using Words = Register<uint32_t>;
+using Halves = Register<uint16_t, kRegisterBytes / 2>;
+
+#if defined(__AVX512F__)
+inline Words Extend(Halves h) { return Words(_mm512_cvtepu16_epi32(__m256i(h))); }
+inline Halves Truncate(Words w) { return Halves(_mm512_cvtepi32_epi16(__m512i(w))); }
+inline Floats FromFloat16(Halves h) { return _mm512_cvtph_ps(__m256i(h)); }
+inline Halves ToFloat16(Floats x) { return Halves(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
+#elif defined(__AVX2__)
+inline Words Extend(Halves h) { return Words(_mm256_cvtepu16_epi32(__m128i(h))); }
+inline Halves Truncate(Words w) {
+  return Halves(
+      _mm_packus_epi32(_mm256_castsi256_si128(__m256i(w)), _mm256_extracti128_si256(__m256i(w), 1)));
+}
+inline Floats FromFloat16(Halves h) { return _mm256_cvtph_ps(__m128i(h)); }
+inline Halves ToFloat16(Floats x) { return Halves(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
+#else
+inline Words Extend(Halves h) { return __builtin_convertvector(h, Words); }
+inline Halves Truncate(Words w) { return __builtin_convertvector(w, Halves); }
+#if defined(__aarch64__)
+inline Floats FromFloat16(Halves h) { return vcvt_f32_f16(float16x4_t(h)); }
+inline Halves ToFloat16(Floats x) { return Halves(vcvt_f16_f32(x)); }
+#else
+// Floats next to 0.5 are 2^-24 apart, like float16 subnormals: adding 0.5 converts and rounds them.
+constexpr uint32_t kOneHalf = 0x3f000000, kRebias = (127 - 15) << 23;
+
+inline Floats FromFloat16(Halves h) {
+  const Words size = Extend(h) & 0x7fff, normal = (size << 13) + kRebias;
+  const Words subnormal = Words(Floats(size | kOneHalf) - 0.5f);
+  const Words bits = size < 0x400 ? subnormal : size < 0x7c00 ? normal : normal + kRebias;
+  return Floats(bits | (Extend(h) & 0x8000) << 16);
+}
+
+inline Halves ToFloat16(Floats x) {
+  const Words size = Words(x) & 0x7fffffff;
+  const Floats a = Floats(size);
+  const Words normal = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
+  const Words subnormal = Words(a + 0.5f) - kOneHalf, not_finite = a == a ? 0x7c00u - Words{} : 0x7e00u;
+  const Words bits = a < 0x1p-14f ? subnormal : a < 0x1p16f ? normal : not_finite;
+  return Truncate(bits | (Words(x) >> 16 & 0x8000));
+}
+#endif
+#endif
+
+template <Type kType>
+auto Load(const char* source) {
+  std::conditional_t<kType == Type::kFloat64, Doubles,
+                     std::conditional_t<kType == Type::kFloat32, Floats, Halves>> stored;
+  memcpy(&stored, source, sizeof stored);
+  if constexpr (kType == Type::kFloat16) {
+    return FromFloat16(stored);
+  } else if constexpr (kType == Type::kBfloat16) {
+    return Floats(Extend(stored) << 16);
+  } else {
+    return stored;
+  }
+}
+
+// Rounds to the nearest, ties to even.
+template <Type kType, class R>
+void Store(R x, char* target) {
+  const auto write = [target](auto stored) { memcpy(target, &stored, sizeof stored); };
+  if constexpr (kType == Type::kFloat16) {
+    write(ToFloat16(x));
+  } else if constexpr (kType == Type::kBfloat16) {
+    // A NaN that bfloat16 operands gave has no low bits set, so the carry cannot spoil it.
+    write(Truncate((Words(x) + 0x7fff + (Words(x) >> 16 & 1)) >> 16));
+  } else {
+    write(x);
+  }
+}
+
+}  // namespace
+}  // namespace tf_gelu::cpu

@@ -1,0 +1,102 @@
+// Cuts a call into tasks.
+#include "cc/cpu/run.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cc/cpu/flush.h"
+#include "cc/cpu/table.h"
+
+namespace tf_gelu::cpu {
+namespace {
+
+constexpr int64_t kTaskSize = 1 << 15;
+constexpr int64_t kSmallCall = 1 << 17;  // takes about as long as waking another thread
+constexpr int64_t kMinWidth = 2048;
+constexpr int64_t kMinRowsPerBand = 32;
+constexpr int64_t kMaxBands = 256;
+
+// The elements as rows under one copy of the bias; without a bias, one long row. A short bias is
+// repeated so that rows fill the vectors. A task takes one segment of the rows of one band, and
+// each band has its own partial sums. All of this depends on the shape alone.
+struct Grid {
+  int64_t width, rows_per_band, bands, segments;
+
+  explicit Grid(const Call& call) {
+    width = call.count;
+    if (call.signature().bias) {
+      width = std::min(width, call.columns * CeilDivide(kMinWidth, call.columns));
+    }
+    const int64_t rows = CeilDivide(call.count, width);
+    rows_per_band = std::max(kMinRowsPerBand, CeilDivide(rows, kMaxBands));
+    bands = CeilDivide(rows, rows_per_band);
+    segments = CeilDivide(width, kTaskSize);
+  }
+};
+
+void RunTask(const Call& call, const Grid& grid, Loop* loop, int64_t task) {
+  const ScopedFlush flush;
+  const Signature& op = call.signature();
+  const int64_t band = task / grid.segments, offset = task % grid.segments * kTaskSize;
+  const int64_t size = std::min(kTaskSize, grid.width - offset);
+  const int64_t band_size = grid.rows_per_band * grid.width;
+  const int64_t end = std::min(call.count, (band + 1) * band_size);
+
+  Call segment = call;
+  if (op.bias) segment.in[op.inputs] += offset * call.element_bytes();
+  if (op.bias_gradient) {
+    segment.sums += band * grid.width + offset;
+    std::fill_n(segment.sums, size, 0.0);
+  }
+  for (int64_t begin = band * band_size + offset; begin < end; begin += grid.width) {
+    loop(segment.Slice(begin, std::min(size, end - begin)));
+  }
+}
+
+void FinishSums(const Call& call) {
+  const ScopedFlush flush;
+  for (int64_t row = call.columns, end = SumCount(call); row < end; row += call.columns) {
+    for (int64_t i = 0; i < call.columns; ++i) call.sums[i] += call.sums[row + i];
+  }
+  for (int64_t i = 0; i < call.columns; ++i) {
+    StoreRounded(call.sums[i], call.type, call.out[1] + i * call.element_bytes());
+  }
+}
+
+}  // namespace
+
+int64_t SumCount(const Call& call) {
+  if (!call.signature().bias_gradient || call.count == 0) return 0;
+  const Grid grid(call);
+  return grid.bands * grid.width;
+}
+
+void Run(const Call& given, Loop* loop, const ParallelFor& parallel_for) {
+  Call call = given;
+  const Signature& op = call.signature();
+  const int64_t bias_bytes = call.columns * call.element_bytes();
+  if (call.count == 0) {
+    if (op.bias_gradient) std::fill_n(call.out[1], bias_bytes, 0);
+    return;
+  }
+  if (call.op == Op::kGelu && call.element_bytes() == 2) loop = LookUp;
+
+  const Grid grid(call);
+  alignas(64) char repeated[2 * kMinWidth * sizeof(double)];
+  if (op.bias && grid.width > call.columns) {
+    for (int64_t i = 0; i < grid.width / call.columns; ++i) {
+      memcpy(repeated + i * bias_bytes, call.in[op.inputs], bias_bytes);
+    }
+    call.in[op.inputs] = repeated;
+  }
+
+  const auto task = [&](int64_t i) { RunTask(call, grid, loop, i); };
+  if (call.count <= kSmallCall) {
+    for (int64_t i = 0; i < grid.bands * grid.segments; ++i) task(i);
+  } else {
+    parallel_for(grid.bands * grid.segments, task);
+  }
+  if (op.bias_gradient) FinishSums(call);
+}
+
+}  // namespace tf_gelu::cpu

@@ -1,0 +1,56 @@
+// The exact form, x Φ(x).
+//
+// With a = |x| and s = a / (bend a + 1/2), which maps every a to a short interval:
+//   value      max(x, 0) - a Φ(-a)   a Φ(-a) = s/4            exp(-(a² + s V(s)) / 2)
+//   slope      D or 1 - D            D       = (1 - a/root)/2 exp(-(a² + s S(s)) / 2)
+//   curvature  (2 - a²) φ(a)
+// The polynomials V and S stand in the exponent, where their rounding errors do little harm.
+//
+// WORST_EXACT
+#pragma once
+
+#include "cc/math/exp.h"
+
+namespace tf_gelu {
+
+template <class P>
+struct Exact {
+  using Real = typename P::Real;
+  using C = typename P::Exact;
+
+  template <class V>
+  static TF_GELU_INLINE V Value(V x) {
+    const V a = Magnitude(x, C::kLimit), s = Bent(a);
+    const V tail = Gaussian(s, a, s, Polynomial<C::kValue>(s - C::kCenter));
+    return ReluPlus(x, tail, -kDrop<Real> / 4);
+  }
+
+  template <class V>
+  static TF_GELU_INLINE V Slope(V x) {
+    const V a = Magnitude(x, C::kLimit), s = Bent(a);
+    const V factor = MulAdd(a, -C::kInverseRoot, 1);
+    const V d = Gaussian(factor, a, s, Polynomial<C::kSlope>(s - C::kCenter)) * (kDrop<Real> / 2);
+    return IfNegative(x, d, 1 - d);
+  }
+
+  template <class V>
+  static TF_GELU_INLINE V Curvature(V x) {
+    const V a = Magnitude(x, C::kLimit);
+    return Gaussian(Fma(-a, a, 2), a, V(0), V(0)) * (C::kPeak * kDrop<Real>);
+  }
+
+ private:
+  template <class V>
+  static TF_GELU_INLINE V Bent(V a) {
+    return Divide<P>(a, MulAdd(a, C::kBend, Real{0.5}));
+  }
+
+  // factor * exp(-(a² + s * correction) / 2), lifted.
+  template <class V>
+  static TF_GELU_INLINE V Gaussian(V factor, V a, V s, V correction) {
+    const auto e = Exp<P, C>(a, a, s, correction);
+    return MulAdd(factor, e.expm1, factor) * e.power;
+  }
+};
+
+}  // namespace tf_gelu

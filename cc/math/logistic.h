@@ -1,0 +1,92 @@
+// The tanh and quick forms, x σ(z(x)) with an odd polynomial z. (½ + ½ tanh(u) is σ(2u).)
+//
+// With a = |x|, exp(z(a)) = 2ⁿ m and q = σ(-z(a)) = 2⁻ⁿ / (2⁻ⁿ + m), in which nothing overflows:
+//   value      max(x, 0) - a q
+//   slope      D or 1 - D, where D = q (1 - a z' (1 - q))
+//   curvature  q (1 - q) (2 z' + a z'' - a z'² (1 - 2q))
+//
+// WORST_LOGISTIC
+#pragma once
+
+#include "cc/math/exp.h"
+
+namespace tf_gelu {
+
+// z and its derivatives at a.
+template <class V>
+struct Argument {
+  V a;
+  Exponential<V> exp;
+  V first;
+  V a_second;  // a z''
+};
+
+template <class P, class Form>
+struct Logistic {
+  using Real = typename P::Real;
+
+  template <class V>
+  static TF_GELU_INLINE V Value(V x) {
+    const Argument<V> z = Form::At(x);
+    return ReluPlus(x, OverDenominator(z.a * z.exp.power, z), -kDrop<Real>);
+  }
+
+  template <class V>
+  static TF_GELU_INLINE V Slope(V x) {
+    const Argument<V> z = Form::At(x);
+    const V lifted = OverDenominator(z.exp.power, z), q = lifted * kDrop<Real>;
+    V d = Fma(-z.a, z.first, MulAdd(z.a * z.first, q, 1));
+    // Dividing again, where multiplying by q would do, saves a rounding.
+    d = (P::kCompensated ? OverDenominator(d * z.exp.power, z) : d * lifted) * kDrop<Real>;
+    return IfNegative(x, d, 1 - d);
+  }
+
+  template <class V>
+  static TF_GELU_INLINE V Curvature(V x) {
+    const Argument<V> z = Form::At(x);
+    const V lifted = OverDenominator(z.exp.power, z), q = lifted * kDrop<Real>;
+    const V sum = MulAdd(z.a * z.first * z.first, MulAdd(q, 2, -1), MulAdd(z.first, 2, z.a_second));
+    return sum * MulAdd(-q, lifted, lifted) * kDrop<Real>;
+  }
+
+ private:
+  // numerator / (2⁻ⁿ + m)
+  template <class V>
+  static TF_GELU_INLINE V OverDenominator(V numerator, const Argument<V>& z) {
+    return Divide<P>(numerator, MulAdd(z.exp.power, kDrop<Real>, 1) + z.exp.expm1);
+  }
+};
+
+// z = rate a (a² + offset)
+template <class P>
+struct Tanh : Logistic<P, Tanh<P>> {
+  using C = typename P::Tanh;
+
+  template <class V>
+  static TF_GELU_INLINE Argument<V> At(V x) {
+    const V a = Magnitude(x, C::kLimit);
+    constexpr auto kOffset = C::kOffset[0], kOffsetLow = C::kOffset[1];
+    const V w = MulAdd(a, a, kOffset), square = a * a;
+    V w_low = kOffsetLow, linear = C::kLinear;
+    if constexpr (P::kCompensated) {  // take back what rounding w and the square lost
+      w_low = w_low + Fma(a, a, kOffset - w);
+      linear = MulAdd(Fma(a, a, -square), C::kQuadratic, linear);
+    }
+    return {a, Exp<P, C>(a, w, a, w_low), Fma(square, C::kQuadratic, linear),
+            square * (2 * C::kQuadratic)};
+  }
+};
+
+// z = rate a
+template <class P>
+struct Quick : Logistic<P, Quick<P>> {
+  using C = typename P::Quick;
+
+  template <class V>
+  static TF_GELU_INLINE Argument<V> At(V x) {
+    const V a = Magnitude(x, C::kLimit);
+    return {a, Exp<P, C>(a, V(1), V(0), V(0)), C::kLinear, 0};
+  }
+};
+
+}  // namespace tf_gelu

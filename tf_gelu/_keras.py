@@ -1,0 +1,75 @@
+"""The Keras layers, and the names under which layers and functions are saved."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_gelu._functions import check_same_shape, form_name, geglu, gelu, gelu_quick, gelu_tanh
+from tf_gelu._private import dispatch
+
+keras = tf.keras  # Keras 3, or tf_keras under TF_USE_LEGACY_KERAS=1
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        f"tf_gelu needs the TensorFlow backend of Keras, not '{keras.backend.backend()}'. "
+        "Run `export KERAS_BACKEND=tensorflow` before starting Python."
+    )
+
+_register = keras.utils.register_keras_serializable(package="tf_gelu")
+for _function in (gelu, gelu_tanh, gelu_quick):
+    _register(_function)
+
+
+class _Activation(keras.layers.Layer):  # type: ignore[name-defined]
+    def __init__(self, approximate: bool | str = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        form_name(approximate)  # fails here, not at the first call
+        self.approximate = approximate if isinstance(approximate, str) else bool(approximate)
+        self.supports_masking = True
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "approximate": self.approximate}
+
+
+@_register
+class GELU(_Activation):
+    """Applies `tf_gelu.gelu` in the form that `approximate` names."""
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return gelu(inputs, self.approximate)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+
+@_register
+class GeGLU(_Activation):
+    """Applies `tf_gelu.geglu` to `[gate, value]`. A step that either masks is masked."""
+
+    def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        return geglu(*self._pair(inputs), approximate=self.approximate)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        gate, value = self._pair(input_shape)
+        check_same_shape(gate, value)
+        return gate
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        masks = [m for m in mask or () if m is not None]
+        if len(masks) < 2:
+            return masks[0] if masks else None
+        return keras.layers.Minimum(dtype="bool", autocast=False)(masks)
+
+    @staticmethod
+    def _pair(inputs: Any) -> Sequence[Any]:
+        nested = isinstance(inputs, list | tuple) and not isinstance(inputs[0], int | None)
+        if not nested or len(inputs) != 2:
+            raise ValueError(f"GeGLU takes a list [gate, value]. Received: {inputs}")
+        return list(inputs)
+
+
+@dispatch.dispatch_for_types(gelu, type(keras.Input(())))
+def _gelu_of_symbolic(features: Any, approximate: bool | str = False, name: str | None = None) -> Any:
+    """In a Functional model the function becomes the layer."""
+    return GELU(approximate, name=name, dtype=features.dtype)(features)

@@ -1,0 +1,99 @@
+"""Compiles the library for pip, and the programs that check it. Objects are kept in build/."""
+
+import concurrent.futures
+import dataclasses
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools import toolchain
+from tools.toolchain import CONFIG, ROOT
+
+OBJECTS = ROOT / "build/objects"
+STRICT = os.environ.get("TF_GELU_WERROR") == "1"
+
+
+def run(command: Sequence[str | Path]) -> None:
+    if subprocess.run(command, cwd=ROOT).returncode:
+        raise toolchain.BuildError(f"this command failed: {shlex.join(map(str, command))}")
+
+
+def compile_object(command: list[str]) -> Path:
+    """Compiles the source that ends `command`, unless command, source and headers are as before."""
+    source = ROOT / command[-1]
+    folders = {"ops": ["cc"], "cpu": ["cc/math", "cc/cpu"], "cuda": ["cc/math", "cc/cuda"]}
+    digest = hashlib.sha256(repr(command).encode() + source.read_bytes())
+    for folder in folders.get(source.parent.name, ["cc", "tools"]):
+        for header in sorted((ROOT / folder).rglob("*.h")):
+            digest.update(header.read_bytes())
+    target = OBJECTS / f"{source.stem}-{digest.hexdigest()[:16]}.o"
+    if not target.exists():
+        print(f"compiling {command[-1]}", file=sys.stderr)
+        OBJECTS.mkdir(parents=True, exist_ok=True)
+        unfinished = OBJECTS / f"{uuid.uuid4().hex}.o"
+        run([*command, "-c", "-o", unfinished])
+        unfinished.rename(target)
+    return target
+
+
+@dataclasses.dataclass
+class Compiler:
+    cxx: list[str] = dataclasses.field(default_factory=toolchain.find_cxx)
+    machine: str = platform.machine()
+    flags: Sequence[str] = ()
+
+    def command(self, source: str, *flags: str) -> list[str]:
+        strict = CONFIG.STRICT_CXX_FLAGS * STRICT
+        return [*self.cxx, *CONFIG.CXX_FLAGS, *strict, *self.flags, *flags, source]
+
+    def cpu_commands(self) -> list[list[str]]:
+        loops = [
+            self.command(CONFIG.LOOP_SOURCE, f"-DTF_GELU_LOOP=Loop_{name}", *flags)
+            for name, flags in CONFIG.INSTRUCTION_SETS[self.machine].items()
+        ]
+        return loops + [self.command(source) for source in CONFIG.CPU_SOURCES]
+
+    def link(self, commands: list[list[str]], target: Path, *flags: str) -> Path:
+        # A source with TensorFlow's headers takes most of a gigabyte to compile.
+        with concurrent.futures.ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+            objects = list(pool.map(compile_object, commands))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        run([*self.cxx, *self.flags, *objects, *flags, "-o", target.resolve()])
+        return target
+
+
+def cuda_command(cuda: toolchain.Cuda, source: str = CONFIG.CUDA_SOURCE) -> list[str]:
+    strict = CONFIG.STRICT_NVCC_FLAGS * STRICT
+    return [*cuda.nvcc, *CONFIG.NVCC_FLAGS, *strict, *cuda.architecture_flags, source]
+
+
+def build_library(tensorflow: toolchain.TensorFlow, folder: Path) -> Path:
+    compiler, cuda = Compiler(), toolchain.find_cuda()
+    flags = [*CONFIG.TENSORFLOW_FLAGS, f"-isystem{tensorflow.folder}/include"]
+    flags.append(f"-DTF_GELU_BUILT_FOR={tensorflow.version}")  # so that an upgrade recompiles
+    commands, libraries = [], [f"-L{tensorflow.folder}", *CONFIG.TENSORFLOW_LIBRARIES]
+    if cuda:
+        flags.append("-DTF_GELU_CUDA")
+        commands, libraries = [cuda_command(cuda)], cuda.link_flags + libraries
+    commands += [compiler.command(source, *flags) for source in CONFIG.OP_SOURCES]
+    commands += compiler.cpu_commands()
+    return compiler.link(commands, folder / tensorflow.library, *CONFIG.LINK_FLAGS, *libraries)
+
+
+def build_program(source: str, target: Path, compiler: Compiler, cuda: toolchain.Cuda | None) -> Path:
+    """Links `source` with the backends of tools/backends.h."""
+    commands = [*compiler.cpu_commands(), compiler.command(source)]
+    if cuda:
+        flags = [*cuda.include_flags, "-Wno-unknown-pragmas", "-fno-strict-aliasing"]
+        commands.insert(0, compiler.command("tools/cuda_on_host.cc", *flags))
+    return compiler.link(commands, target, "-pthread")
+
+
+if __name__ == "__main__":
+    build_library(toolchain.require_tensorflow(sys.path), ROOT / "tf_gelu")
