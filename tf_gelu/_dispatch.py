@@ -53,6 +53,7 @@ def _tagged(op: str, form: str, operands: Sequence[tf.Tensor]) -> list[tf.Tensor
     _private.set_attr(tag, "_tf_gelu_op", op)
     _private.set_attr(tag, "_tf_gelu_form", form)
     _private.set_attr(tag, "_tf_gelu_for_xla", for_xla)
+    _private.set_attr(tag, "_grappler_do_not_remove", True)  # tf.data runs Grappler before the pass
     return list(outputs[: len(results)])
 
 

@@ -36,7 +36,9 @@ class Form(abc.ABC):
             return self.plain(tf.maximum(x, -self._limit(x)))
         a = self._magnitude(x)
         tail, _ = self.tail(a, for_xla)
-        return tf.where(x < 0, (a * tail) * -DROP, x * (1 - tail * DROP))
+        # Always -DROP. Grappler would move a constant into the product, which then underflows.
+        drop = tf.minimum(a, -DROP)
+        return tf.where(x < 0, (a * tail) * drop, x * (1 + tail * drop))
 
     def slope(self, x: tf.Tensor, for_xla: bool) -> tf.Tensor:
         a = self._magnitude(x)

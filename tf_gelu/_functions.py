@@ -62,13 +62,16 @@ def gelu_quick(x: Any) -> tf.Tensor:
     return gelu(x, "quick")
 
 
+@dispatch.add_dispatch_support
 def geglu(gate: Any, value: Any, approximate: bool | str = False, name: str | None = None) -> tf.Tensor:
     """`gelu(gate, approximate) * value` in one pass.
 
     Raises:
       ValueError: If the operands differ in type or shape. Nothing is broadcast.
     """
-    if isinstance(gate, tf.RaggedTensor) or isinstance(value, tf.RaggedTensor):
+    if isinstance(gate, tf.RaggedTensor) != isinstance(value, tf.RaggedTensor):
+        raise ValueError("`gate` and `value` must both be ragged, or neither.")
+    if isinstance(gate, tf.RaggedTensor):
         return tf.ragged.map_flat_values(geglu, gate, value, approximate, name)
     gate = _floating(gate, "gate")
     value = _floating(value, "value", like=gate)
@@ -93,8 +96,7 @@ def bias_gelu(
         return tf.ragged.map_flat_values(bias_gelu, features, bias, approximate, name)
     features = _floating(features, "features")
     bias = _floating(bias, "bias", like=features)
-    last_axis = features.shape[-1:].merge_with(None if features.shape.rank == 0 else [None])
-    if features.shape.rank == 0 or not bias.shape.is_compatible_with(last_axis):
+    if features.shape.rank == 0 or not bias.shape.is_compatible_with([features.shape[-1]]):
         raise ValueError(
             "`bias` must be a vector as long as the last axis of `features`. "
             f"Received: features {features.shape} and bias {bias.shape}"

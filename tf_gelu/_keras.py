@@ -59,7 +59,7 @@ class GeGLU(_Activation):
         masks = [m for m in mask or () if m is not None]
         if len(masks) < 2:
             return masks[0] if masks else None
-        return keras.layers.Minimum(dtype="bool", autocast=False)(masks)
+        return masks[0] & masks[1]
 
     @staticmethod
     def _pair(inputs: Any) -> Sequence[Any]:
@@ -69,7 +69,15 @@ class GeGLU(_Activation):
         return list(inputs)
 
 
-@dispatch.dispatch_for_types(gelu, type(keras.Input(())))
+# In a Functional model a function becomes its layer.
+_Symbolic = type(keras.Input((), name="probe"))
+
+
+@dispatch.dispatch_for_types(gelu, _Symbolic)
 def _gelu_of_symbolic(features: Any, approximate: bool | str = False, name: str | None = None) -> Any:
-    """In a Functional model the function becomes the layer."""
     return GELU(approximate, name=name, dtype=features.dtype)(features)
+
+
+@dispatch.dispatch_for_types(geglu, _Symbolic)
+def _geglu_of_symbolic(gate: Any, value: Any, approximate: bool | str = False, name: str | None = None) -> Any:
+    return GeGLU(approximate, name=name, dtype=gate.dtype)([gate, value])

@@ -5,14 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.python.eager.context import context
+from tensorflow.python.eager.context import context, eager_mode
 from tensorflow.python.eager.record import record_operation, stop_recording
 from tensorflow.python.framework import kernels, op_def_registry, ops
 from tensorflow.python.ops import array_grad, control_flow_util  # noqa: F401  (IdentityN's gradient)
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.util import dispatch
 
-__all__ = ["context", "dispatch", "pfor", "record_operation", "stop_recording"]
+__all__ = ["context", "dispatch", "eager_mode", "pfor", "record_operation", "stop_recording"]
 
 Handler = Callable[..., Any]
 

@@ -14,7 +14,7 @@ from tf_gelu._loader import OPS, library
 
 
 def _info() -> Any:
-    with tf.init_scope(), tf.device("CPU:0"):
+    with _private.eager_mode(), tf.device("CPU:0"):
         return library.gelu_runtime_info()
 
 

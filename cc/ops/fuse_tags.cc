@@ -142,5 +142,7 @@ class FuseTags : public tensorflow::GraphOptimizationPass {
 }  // namespace tf_gelu
 
 namespace tensorflow {
+// Before Grappler, and again after it: in tf.data and Sessions it is Grappler that inlines calls.
 REGISTER_OPTIMIZATION(OptimizationPassRegistry::POST_PLACEMENT, 0, tf_gelu::FuseTags);
+REGISTER_OPTIMIZATION(OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, tf_gelu::FuseTags);
 }

@@ -1,0 +1,75 @@
+import collections
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+import tf_gelu
+
+ROOT = Path(__file__).parents[1]
+STOCK_OPS = {"Erfc", "Exp", "Tanh", "Sigmoid", "Pow"}
+
+
+def normal(*shape, dtype="float32", seed=0, scale=2.0):
+    return tf.constant((scale * np.random.default_rng(seed).normal(size=shape)).astype(dtype))
+
+
+def derivatives(function, x, order):
+    """[function(x), its first derivative, ...] for an elementwise function, by nested tapes."""
+    if order == 0:
+        return [function(x)]
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        lower = derivatives(function, x, order - 1)
+    return [*lower, tape.gradient(lower[-1], x)]
+
+
+def gelu_derivatives(x, form, order):
+    return derivatives(lambda x: tf_gelu.gelu(x, form), x, order)
+
+
+def executed_ops(action):
+    """The types of the ops that TensorFlow's profiler sees running during `action`."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=3)
+        with tf.profiler.experimental.Profile(folder, options):
+            action()
+        space = xplane_pb2.XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
+    return collections.Counter(
+        plane.event_metadata[event.metadata_id].name.split("#")[0].rpartition(":")[2].strip()
+        for plane in space.planes
+        for line in plane.lines
+        for event in line.events
+    )
+
+
+def assert_fused(action, *ops):
+    ran = executed_ops(action)
+    assert set(ops) <= set(ran)
+    assert not STOCK_OPS & set(ran)
+
+
+def start_python(code, *arguments, cwd=ROOT, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **pipes)
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=600)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def python(code, *arguments, status=0, **options):
+    """Runs code in a fresh process and returns what it printed."""
+    return finish(start_python(code, *arguments, **options), status)

@@ -1,0 +1,127 @@
+"""Each test runs the exported file."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+
+import tf_gelu
+from tests import reference
+from tests.helpers import assert_fused, derivatives, normal, python
+
+FIXTURES = Path(__file__).parent / "fixtures"
+X = np.linspace(-4, 4, 64, dtype=np.float32).reshape(16, 4)
+
+
+def dense_model(*layers):
+    dense = tf.keras.layers.Dense(4, kernel_initializer="identity")
+    model = tf.keras.Sequential([tf.keras.Input((4,)), dense, *layers])
+    model(X)
+    return model
+
+
+class AllOps(tf.keras.layers.Layer):
+    def __init__(self, form):
+        super().__init__()
+        self.form = form
+
+    def call(self, x):
+        fused = tf_gelu.geglu(x, 2 * x, self.form) + tf_gelu.bias_gelu(x, [0.5] * 4, self.form)
+        return tf_gelu.gelu(x, self.form) + fused
+
+
+def all_ops(form, order=0):
+    """What AllOps gives for X, or its derivative."""
+    plain = (1 + 2 * X) * reference.derivative(form, X, order)
+    return plain + reference.derivative(form, X + 0.5, order) + 2 * order * reference.derivative(form, X)
+
+
+def test_saved_models_run_and_train_with_and_without_tf_gelu(tmp_path):
+    for form in reference.FORMS:
+        model = dense_model(AllOps(form))
+        model.export(str(tmp_path / f"{form}-exported"), verbose=False)
+        module = tf.Module()
+        module.weights = [v.value for v in model.weights]
+        module.serve = tf.function(model.call, input_signature=[tf.TensorSpec([None, 4])])
+        tf.saved_model.save(module, str(tmp_path / f"{form}-saved"))
+        np.save(tmp_path / form, [X, all_ops(form), all_ops(form, 1)])
+    python(
+        """
+        import pathlib, sys, numpy as np, tensorflow as tf
+
+        def check_all():
+            for path in pathlib.Path(sys.argv[1]).glob("*-*"):
+                x, value, slope = np.load(path.with_name(path.name.split("-")[0] + ".npy"))
+                model = tf.saved_model.load(str(path))
+                with tf.GradientTape() as tape:
+                    y = model.serve(np.float32(x))
+                (bias,) = (v for v in tape.watched_variables() if v.shape.rank == 1)
+                step = tape.gradient(y, bias)
+                np.testing.assert_allclose(y, value, atol=1e-5, rtol=1e-5)
+                np.testing.assert_allclose(step, slope.sum(0), rtol=1e-4)
+                bias.assign_sub(1e-3 * step)
+                assert np.sum(model.serve(np.float32(x))) < np.sum(y)
+
+        check_all()
+        assert "tf_gelu" not in sys.modules
+        from tests.helpers import assert_fused
+        assert_fused(check_all, "Gelu", "GeluGrad", "Geglu", "GegluGrad", "BiasGelu", "BiasGeluGrad")
+        """,
+        tmp_path,
+    )
+
+
+def test_stored_saved_model():
+    """Written by tf_gelu 0.1.0: one function per form, which holds a tag of every op."""
+    model = tf.saved_model.load(str(FIXTURES / "saved_model"))
+    x = tf.constant(X)
+    for form in reference.FORMS:
+        results = []
+        ops = ["Gelu", "GeluGrad", "GeluGradGrad", "Geglu", "GegluGrad", "BiasGelu", "BiasGeluGrad"]
+        assert_fused(lambda f=form, r=results: r.extend(getattr(model, f)(x)), *ops)
+        expected = [all_ops(form), all_ops(form, 1), reference.derivative(form, X, 2)]
+        np.testing.assert_allclose(results, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_stored_keras_file():
+    """Written by tf_gelu 0.1.0: the three functions as activations, and both layers."""
+    got = tf.keras.models.load_model(FIXTURES / "model.keras")(X)
+    expected = [reference.derivative(form, X) for form in [*reference.FORMS, "tanh", "quick"]]
+    expected[-1] *= X
+    np.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
+def run_tflite(model, quantize=False):
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    if quantize:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([row[None]] for row in X)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    interpreter = tf.lite.Interpreter(model_content=converter.convert())
+    ops = {op["op_name"] for op in interpreter._get_ops_details()}
+    (name,) = (runner := interpreter.get_signature_runner()).get_input_details()
+    (result,) = runner(**{name: X}).values()
+    return ops, result
+
+
+@pytest.mark.parametrize("quantize", [False, True])
+def test_tflite(form, quantize):
+    ops, got = run_tflite(dense_model(tf_gelu.GELU(form)), quantize)
+    activation = ops - {"FULLY_CONNECTED", "MAXIMUM", "QUANTIZE", "DEQUANTIZE", "DELEGATE"}
+    assert activation == ({"LOGISTIC", "MUL"} if form == "quick" else {"GELU"})
+    # An int8 step is 8/255 at the input and 4/255 at the output.
+    np.testing.assert_allclose(got, reference.derivative(form, X), atol=0.05 if quantize else 1e-5)
+
+
+def test_tflite_of_the_fused_ops(form):
+    _, got = run_tflite(dense_model(AllOps(form)))
+    np.testing.assert_allclose(got, all_ops(form), atol=1e-5, rtol=1e-5)
+
+
+def test_onnx(form, tmp_path):
+    dense_model(AllOps(form)).export(str(tmp_path / "model.onnx"), format="onnx", verbose=False)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (got,) = session.run(None, {session.get_inputs()[0].name: X})
+    np.testing.assert_allclose(got, all_ops(form), atol=1e-5, rtol=1e-5)
