@@ -20,7 +20,9 @@ TENSORFLOW = toolchain.find_tensorflow(PATH)
 
 class BuildLibrary(build_ext):
     def run(self) -> None:
-        folder = (toolchain.ROOT if self.editable_mode or self.inplace else Path(self.build_lib)) / "tf_gelu"
+        folder = (
+            toolchain.ROOT if self.editable_mode or self.inplace else Path(self.build_lib)
+        ) / "tf_gelu"
         for stale in folder.glob("kernels-*.so"):
             stale.unlink()
         compiler.build_library(toolchain.require_tensorflow(PATH), folder)

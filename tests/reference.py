@@ -23,7 +23,12 @@ def precise(form, x, order):
         x = mp.mpf(float(x))
 
         def derivative(k):  # on the left, where F is not 1 - tiny
-            return _cdf(form, x) if k == 0 else mp.diff(lambda t: _cdf(form, t), -abs(x), k) * (-1 if x > 0 and k % 2 == 0 else 1)
+            return (
+                _cdf(form, x)
+                if k == 0
+                else mp.diff(lambda t: _cdf(form, t), -abs(x), k)
+                * (-1 if x > 0 and k % 2 == 0 else 1)
+            )
 
         terms = [x * derivative(order), order * derivative(order - 1) if order else 0]
         return sum(terms), max(map(abs, terms))

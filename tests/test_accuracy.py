@@ -97,7 +97,9 @@ def test_float32_neighbours_differ(form):
 
 def test_non_finite_upstream_gradient_survives(form, dtype):
     x, g = np.meshgrid([-np.inf, -1e4, -0.7518, 0, 3, np.inf], [np.inf, -np.inf, np.nan])
-    got = tf_gelu.raw_ops.GeluGrad(gradients=g.astype(dtype), features=x.astype(dtype), approximate=form)
+    got = tf_gelu.raw_ops.GeluGrad(
+        gradients=g.astype(dtype), features=x.astype(dtype), approximate=form
+    )
     assert not np.isfinite(got.numpy().astype(float)).any()
 
 

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.usefixtures("device")
 
 def test_signature_is_that_of_tf_nn_gelu():
     ours, stock = (inspect.signature(f).parameters for f in (tf_gelu.gelu, tf.nn.gelu))
-    assert [(p.name, p.default) for p in ours.values()] == [(p.name, p.default) for p in stock.values()]
+    assert [(p.name, p.default) for p in ours.values()] == [
+        (p.name, p.default) for p in stock.values()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,9 @@ def test_spellings(function, form, make, mode):
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,), (2,) * 10])
 def test_any_shape_in_a_function_of_unknown_rank(shape, dtype):
     x = tf.constant(np.full(shape, 1.0).astype(dtype))
-    step = tf.function(lambda x: gelu_derivatives(x, "none", 2), input_signature=[tf.TensorSpec(None, dtype)])
+    step = tf.function(
+        lambda x: gelu_derivatives(x, "none", 2), input_signature=[tf.TensorSpec(None, dtype)]
+    )
     for results in (step(x), gelu_derivatives(x, "none", 2)):
         for order, got in enumerate(results):
             assert (got.shape, got.dtype) == (x.shape, x.dtype)
@@ -111,7 +115,9 @@ def test_ragged(mode):
 
 def test_many_python_threads(mode):
     step = mode(gelu_derivatives)
-    cases = [(normal(200_000, dtype=t), form, 1) for t in reference.TYPES for form in reference.FORMS]
+    cases = [
+        (normal(200_000, dtype=t), form, 1) for t in reference.TYPES for form in reference.FORMS
+    ]
     with concurrent.futures.ThreadPoolExecutor(12) as pool:
         together = list(pool.map(lambda case: step(*case), cases * 3))
     for case, got in zip(cases * 3, together, strict=True):

@@ -36,7 +36,9 @@ def gradient_of(function):
 
 
 class FiniteDifferenceTest(tf.test.TestCase, parameterized.TestCase):
-    @parameterized.product(name=list(FUNCTIONS), form=reference.FORMS, order=[1, 2, 3], traced=[False, True])
+    @parameterized.product(
+        name=list(FUNCTIONS), form=reference.FORMS, order=[1, 2, 3], traced=[False, True]
+    )
     def test_gradient(self, name, form, order, traced):
         function, shapes = FUNCTIONS[name]
         function = functools.partial(function, approximate=form)
@@ -83,7 +85,9 @@ def test_forward_mode(form, mode):
         return first, outer.jvp(first) / 2
 
     x = normal(5, dtype="float64")
-    np.testing.assert_allclose(mode(tangents)(x), [reference.derivative(form, x, k) for k in (1, 2)])
+    np.testing.assert_allclose(
+        mode(tangents)(x), [reference.derivative(form, x, k) for k in (1, 2)]
+    )
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -111,7 +115,9 @@ def test_jacobians(form, mode):
 
     x = normal(2, 3, dtype="float64")
     full, hessians = mode(jacobians)(x)
-    np.testing.assert_allclose(np.reshape(full, (6, 6)), np.diag(reference.derivative(form, x, 1).flat))
+    np.testing.assert_allclose(
+        np.reshape(full, (6, 6)), np.diag(reference.derivative(form, x, 1).flat)
+    )
     np.testing.assert_allclose(hessians, [np.diag(row) for row in reference.derivative(form, x, 2)])
 
 

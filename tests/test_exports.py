@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import tf_gelu
 from tests import reference
-from tests.helpers import assert_fused, derivatives, normal, python
+from tests.helpers import assert_fused, python
 
 FIXTURES = Path(__file__).parent / "fixtures"
 X = np.linspace(-4, 4, 64, dtype=np.float32).reshape(16, 4)
@@ -35,7 +35,11 @@ class AllOps(tf.keras.layers.Layer):
 def all_ops(form, order=0):
     """What AllOps gives for X, or its derivative."""
     plain = (1 + 2 * X) * reference.derivative(form, X, order)
-    return plain + reference.derivative(form, X + 0.5, order) + 2 * order * reference.derivative(form, X)
+    return (
+        plain
+        + reference.derivative(form, X + 0.5, order)
+        + 2 * order * reference.derivative(form, X)
+    )
 
 
 def test_saved_models_run_and_train_with_and_without_tf_gelu(tmp_path):
@@ -67,7 +71,8 @@ def test_saved_models_run_and_train_with_and_without_tf_gelu(tmp_path):
         check_all()
         assert "tf_gelu" not in sys.modules
         from tests.helpers import assert_fused
-        assert_fused(check_all, "Gelu", "GeluGrad", "Geglu", "GegluGrad", "BiasGelu", "BiasGeluGrad")
+        ops = ["Gelu", "Geglu", "BiasGelu"]
+        assert_fused(check_all, *ops, *(op + "Grad" for op in ops))
         """,
         tmp_path,
     )

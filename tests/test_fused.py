@@ -35,7 +35,10 @@ def size_of_slope(form, x):
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (7, 1001)])
 def test_geglu(form, dtype, shape, mode):
-    tensors = [tf.reshape(normal(int(np.prod(shape)), dtype=dtype, seed=i, scale=1), shape) for i in range(3)]
+    tensors = [
+        tf.reshape(normal(int(np.prod(shape)), dtype=dtype, seed=i, scale=1), shape)
+        for i in range(3)
+    ]
     y, dx, dv = mode(step)(tf_gelu.geglu, form, *tensors)
     g, x, v = map(reference.wide, tensors)
     value = reference.derivative(form, x)
@@ -91,7 +94,9 @@ def test_special_values(form, dtype, function, neutral, jit):
 def test_one_kernel_each_way(mode):
     x = normal(4, 3)
     assert_fused(lambda: mode(step)(tf_gelu.geglu, True, x, x, x + 1), "Geglu", "GegluGrad")
-    assert_fused(lambda: mode(step)(tf_gelu.bias_gelu, True, x, x, x[0]), "BiasGelu", "BiasGeluGrad")
+    assert_fused(
+        lambda: mode(step)(tf_gelu.bias_gelu, True, x, x, x[0]), "BiasGelu", "BiasGeluGrad"
+    )
 
 
 MISFITS = [
@@ -129,7 +134,9 @@ def test_types_must_agree(function):
 def test_ragged():
     x = tf.RaggedTensor.from_row_lengths(normal(3, 2), [2, 0, 1])
     z = x.values.numpy()
-    np.testing.assert_allclose(tf_gelu.geglu(x, x).values, reference.derivative("none", z) * z, rtol=1e-6)
+    np.testing.assert_allclose(
+        tf_gelu.geglu(x, x).values, reference.derivative("none", z) * z, rtol=1e-6
+    )
     expected = reference.derivative("none", z + z[0])
     np.testing.assert_allclose(tf_gelu.bias_gelu(x, z[0]).values, expected, rtol=1e-6)
     with pytest.raises(ValueError, match="ragged"):

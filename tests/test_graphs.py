@@ -52,7 +52,9 @@ def test_only_the_kernels_run(setting, tape, form):
     }[tape]
     x, results = normal(5), []
     assert_fused(lambda: results.extend(step(x)), "Gelu", "GeluGrad")
-    np.testing.assert_allclose(results, [reference.derivative(form, x, k) for k in (0, 1)], rtol=1e-5)
+    np.testing.assert_allclose(
+        results, [reference.derivative(form, x, k) for k in (0, 1)], rtol=1e-5
+    )
 
 
 def test_the_profiler_would_see_stock_ops():

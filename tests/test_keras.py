@@ -51,7 +51,9 @@ def test_masks_pass_through():
     table = embed.get_weights()[0]
     activated = reference.derivative("none", table)
     np.testing.assert_allclose(got[0][0], activated[1:3].mean(0), rtol=1e-4)
-    np.testing.assert_allclose(got[1][0], reference.derivative("none", activated[1]) * table[3], rtol=1e-5)
+    np.testing.assert_allclose(
+        got[1][0], reference.derivative("none", activated[1]) * table[3], rtol=1e-5
+    )
 
 
 def test_geglu_rejects_what_is_not_a_pair():

@@ -47,7 +47,8 @@ def test_files_saved_under_it_load_without_tf_gelu(tmp_path):
     python(
         """
         import sys, tensorflow as tf
-        for model in tf.keras.models.load_model("model.keras"), (saved := tf.saved_model.load("exported")).serve:
+        saved = tf.saved_model.load("exported")
+        for model in tf.keras.models.load_model("model.keras"), saved.serve:
             assert abs(model(tf.ones([1, 1])) - 0.8413447) < 1e-6
         assert "tf_gelu" not in sys.modules
         """,

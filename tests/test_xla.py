@@ -16,7 +16,9 @@ def test_error_bound(form, dtype, limit, tape):
     if tape == "inside":
         results = tf.function(gelu_derivatives, jit_compile=True)(tf.constant(x), form, 1)
     else:
-        results = derivatives(tf.function(lambda x: tf_gelu.gelu(x, form), jit_compile=True), tf.constant(x), 1)
+        results = derivatives(
+            tf.function(lambda x: tf_gelu.gelu(x, form), jit_compile=True), tf.constant(x), 1
+        )
     for order, got in enumerate(results):
         assert reference.ulps(got, form, x, order).max() <= limit
 

@@ -16,7 +16,8 @@ def check(device: str) -> bool:
     cdf = [math.erfc(-x / math.sqrt(2)) / 2 for x in points]
     expected = [x * p for x, p in zip(points, cdf, strict=True)]
     expected += [
-        p + x * math.exp(-x * x / 2) / math.sqrt(2 * math.pi) for x, p in zip(points, cdf, strict=True)
+        p + x * math.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+        for x, p in zip(points, cdf, strict=True)
     ]
 
     def step(x: tf.Tensor) -> tf.Tensor:
@@ -40,7 +41,9 @@ def check(device: str) -> bool:
 def main() -> int:
     print(f"tf_gelu {tf_gelu.__version__} in {_loader.FOLDER}")
     print(f"built for TensorFlow: {', '.join(_loader.LIBRARIES)}")
-    print(f"running: TensorFlow {tf.__version__}, Python {platform.python_version()}, {platform.platform()}")
+    keras = sys.modules[tf.keras.layers.Layer.__module__.partition(".")[0]]
+    print(f"running: TensorFlow {tf.__version__}, {keras.__name__} {keras.__version__}")
+    print(f"system: Python {platform.python_version()}, {platform.platform()}")
     print(f"instruction set: {_runtime.instruction_set()}")
     print(f"CUDA kernels: {'yes' if _runtime.built_with_cuda() else 'no'}")
     passed = [check(device.name) for device in tf.config.list_logical_devices()]

@@ -35,7 +35,10 @@ def run(op: str, form: str, *operands: tf.Tensor, name: str | None = None) -> Se
 
 
 def backward(
-    op: str, form: str, operands: Sequence[tf.Tensor], upstream: Sequence[tf.Tensor | tf.IndexedSlices]
+    op: str,
+    form: str,
+    operands: Sequence[tf.Tensor],
+    upstream: Sequence[tf.Tensor | tf.IndexedSlices],
 ) -> list[tf.Tensor]:
     return list(GRADIENTS[op](form, *operands, *map(tf.convert_to_tensor, upstream)))
 
@@ -62,7 +65,9 @@ def read_tag(node: tf.Operation) -> tuple[str, str, int] | None:
     attributes = node.node_def.attr if isinstance(node, tf.Operation) else {}
     if "_tf_gelu_op" not in attributes or "_tf_gelu_form" not in attributes:
         return None
-    op, form = (attributes[key].s.decode(errors="replace") for key in ("_tf_gelu_op", "_tf_gelu_form"))
+    op, form = (
+        attributes[key].s.decode(errors="replace") for key in ("_tf_gelu_op", "_tf_gelu_form")
+    )
     if op not in OPS or form not in FORMS or len(node.inputs) != sum(OPS[op]):
         return None
     dtype, *others = {x.dtype for x in node.inputs}

@@ -2,26 +2,34 @@
 
 import abc
 import dataclasses
+import functools
 import math
 
 import tensorflow as tf
 
 from tf_gelu._coefficients import MILLS_RATIO
 
-# The tail is carried times exp(LIFT), because F(x) underflows before x * F(x) does.
-LIFT = 16.0
-DROP = math.exp(-LIFT)
 PEAK = 1 / math.sqrt(2 * math.pi)
 
 
+class Lift:
+    """F(x) underflows before x * F(x) does, so in the far tail it is carried times exp(log)."""
+
+    def __init__(self, x: tf.Tensor) -> None:
+        log = tf.constant(48 if x.dtype == tf.float32 else 128, x.dtype)
+        far = x < -8
+        self.log = tf.where(far, log, 0)
+        self.undo = tf.where(far, tf.exp(-log), 1)
+
+
 class Form(abc.ABC):
-    """A distribution function F with F(-x) = 1 - F(x)."""
+    """A distribution function F."""
 
     limits: tuple[float, float]  # for float32 and float64: beyond them the tail rounds to zero
 
     @abc.abstractmethod
-    def tail(self, a: tf.Tensor, for_xla: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        """F(-a) and F'(a) for a >= 0, lifted."""
+    def lifted(self, x: tf.Tensor, lift: Lift, for_xla: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """F(x) and F'(x), lifted, within the limits."""
 
     @abc.abstractmethod
     def derivative(self, x: tf.Tensor, order: int) -> tf.Tensor:
@@ -32,45 +40,47 @@ class Form(abc.ABC):
         """x * F(x) in the fewest ops. TFLite finds its builtin GELU by this very spelling."""
 
     def value(self, x: tf.Tensor, for_xla: bool) -> tf.Tensor:
+        bounded = tf.maximum(x, -self._limit(x))  # or minus infinity would give NaN
         if not for_xla:
-            return self.plain(tf.maximum(x, -self._limit(x)))
-        a = self._magnitude(x)
-        tail, _ = self.tail(a, for_xla)
-        # Always -DROP. Grappler would move a constant into the product, which then underflows.
-        drop = tf.minimum(a, -DROP)
-        return tf.where(x < 0, (a * tail) * drop, x * (1 + tail * drop))
+            return self.plain(bounded)
+        lift = Lift(x)
+        cdf, _ = self.lifted(self._clip(x), lift, for_xla)
+        return (bounded * lift.undo) * cdf
 
     def slope(self, x: tf.Tensor, for_xla: bool) -> tf.Tensor:
-        a = self._magnitude(x)
-        tail, density = self.tail(a, for_xla)
-        left = (tail - a * density) * DROP
-        return tf.where(x < 0, left, 1 - left)
+        lift, x = Lift(x), self._clip(x)
+        cdf, density = self.lifted(x, lift, for_xla)
+        return (cdf + x * density) * lift.undo
 
     def higher(self, x: tf.Tensor, order: int) -> tf.Tensor:
-        limit = self._limit(x)
-        return self.derivative(tf.minimum(tf.maximum(x, -limit), limit), order)
+        return self.derivative(self._clip(x), order)
 
     def _limit(self, x: tf.Tensor) -> float:
         return self.limits[x.dtype == tf.float64]
 
-    def _magnitude(self, x: tf.Tensor) -> tf.Tensor:
-        # Unlike that of tf.abs, this gradient is right at 0.
-        return tf.minimum(tf.where(x < 0, -x, x), self._limit(x))
+    def _clip(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(tf.maximum(x, -self._limit(x)), self._limit(x))
+
+
+def _polynomial(coefficients: list[float], t: tf.Tensor) -> tf.Tensor:
+    """Lowest power first. A long one runs as even and odd halves, which shortens the wait."""
+    if len(coefficients) > 8:
+        return _polynomial(coefficients[::2], t * t) + t * _polynomial(coefficients[1::2], t * t)
+    return functools.reduce(lambda total, c: total * t + c, reversed(coefficients))
 
 
 class Exact(Form):
     limits = (15.0, 39.0)
 
-    def tail(self, a: tf.Tensor, for_xla: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        gaussian = tf.exp(LIFT - 0.5 * (a * a))
+    def lifted(self, x: tf.Tensor, lift: Lift, for_xla: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        gaussian = tf.exp(lift.log - 0.5 * x * x)
         if not for_xla:
-            return tf.math.erfc(a * math.sqrt(0.5)) * (0.5 / DROP), gaussian * PEAK
+            return 0.5 * tf.math.erfc(x * -math.sqrt(0.5)) / lift.undo, gaussian * PEAK
         # More ops than erfc, but less work once they are fused.
-        center, *coefficients = MILLS_RATIO[a.dtype.name]
-        inverse = 1 / (0.5 * a + 2)
-        s = a * inverse
-        polynomial = tf.math.polyval([tf.constant(c, a.dtype) for c in coefficients], s - center)
-        return gaussian * inverse * (1 + s * polynomial), gaussian * PEAK
+        center, *coefficients = MILLS_RATIO[x.dtype.name]
+        u = 1 / (tf.where(x < 0, -x, x) + 4)  # tf.abs has the wrong gradient at 0
+        tail = gaussian * (u * _polynomial(coefficients, u - center))
+        return tf.where(x < 0, tail, 1 - tail), gaussian * PEAK
 
     def derivative(self, x: tf.Tensor, order: int) -> tf.Tensor:
         square = x * x
@@ -95,11 +105,11 @@ class Logistic(Form):
         square = x * x
         return x * (self.linear + self.cubic * square), self.linear + 3 * self.cubic * square
 
-    def tail(self, a: tf.Tensor, for_xla: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        z, dz = self._z(a)
-        lifted = tf.exp(LIFT - z)
-        rest = 1 / (1 + lifted * DROP)
-        return lifted * rest, lifted * rest * rest * dz
+    def lifted(self, x: tf.Tensor, lift: Lift, for_xla: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        z, dz = self._z(x)
+        odds = tf.exp(-lift.log - z)
+        cdf = 1 / (lift.undo + odds)
+        return cdf, (dz * cdf) * (odds * cdf)
 
     def derivative(self, x: tf.Tensor, order: int) -> tf.Tensor:
         z, dz = self._z(x)

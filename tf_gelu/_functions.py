@@ -18,7 +18,9 @@ def form_name(approximate: object) -> str:
         return _FORM_NAMES[approximate]
     except (KeyError, TypeError):
         allowed = ", ".join(map(repr, [False, True, *FORMS]))
-        raise ValueError(f"`approximate` must be one of {allowed}. Received: {approximate!r}") from None
+        raise ValueError(
+            f"`approximate` must be one of {allowed}. Received: {approximate!r}"
+        ) from None
 
 
 def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
@@ -31,7 +33,9 @@ def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
             f"Received: {x.dtype.name}"
         )
     if like is not None and x.dtype != like.dtype:
-        raise ValueError(f"Both operands must have one type. Received: {like.dtype.name} and {x.dtype.name}")
+        raise ValueError(
+            f"Both operands must have one type. Received: {like.dtype.name} and {x.dtype.name}"
+        )
     return x
 
 
@@ -63,7 +67,9 @@ def gelu_quick(x: Any) -> tf.Tensor:
 
 
 @dispatch.add_dispatch_support
-def geglu(gate: Any, value: Any, approximate: bool | str = False, name: str | None = None) -> tf.Tensor:
+def geglu(
+    gate: Any, value: Any, approximate: bool | str = False, name: str | None = None
+) -> tf.Tensor:
     """`gelu(gate, approximate) * value` in one pass.
 
     Raises:

@@ -1,16 +1,16 @@
-"""The gradient of each op, in terms of the ops again, so that there are derivatives of any order."""
+"""The gradient of each op, in terms of the ops again, which gives derivatives of any order."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow import Tensor
 
 from tf_gelu import _private
 from tf_gelu._dispatch import GRADIENTS, backward, read_tag, run
 from tf_gelu._formulas import FORMS
 from tf_gelu._stock import sum_rows, widen
 
-Tensor = tf.Tensor
 Gradient = Callable[..., Sequence[Tensor]]
 
 

@@ -74,10 +74,14 @@ _Symbolic = type(keras.Input((), name="probe"))
 
 
 @dispatch.dispatch_for_types(gelu, _Symbolic)
-def _gelu_of_symbolic(features: Any, approximate: bool | str = False, name: str | None = None) -> Any:
+def _gelu_of_symbolic(
+    features: Any, approximate: bool | str = False, name: str | None = None
+) -> Any:
     return GELU(approximate, name=name, dtype=features.dtype)(features)
 
 
 @dispatch.dispatch_for_types(geglu, _Symbolic)
-def _geglu_of_symbolic(gate: Any, value: Any, approximate: bool | str = False, name: str | None = None) -> Any:
+def _geglu_of_symbolic(
+    gate: Any, value: Any, approximate: bool | str = False, name: str | None = None
+) -> Any:
     return GeGLU(approximate, name=name, dtype=gate.dtype)([gate, value])

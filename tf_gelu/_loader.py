@@ -20,7 +20,9 @@ OPS = {
     "BiasGeluGrad": (3, 2),
 }
 
-LIBRARIES = {path.stem.removeprefix("kernels-tf"): path for path in sorted(FOLDER.glob("kernels-tf*.so"))}
+LIBRARIES = {
+    path.stem.removeprefix("kernels-tf"): path for path in sorted(FOLDER.glob("kernels-tf*.so"))
+}
 
 
 def _load() -> Any:

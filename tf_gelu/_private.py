@@ -30,7 +30,9 @@ def in_xla_context() -> bool:
 
 
 def set_attr(op: tf.Operation, name: str, value: str | bool) -> None:
-    op._set_attr(name, AttrValue(s=value.encode()) if isinstance(value, str) else AttrValue(b=value))
+    op._set_attr(
+        name, AttrValue(s=value.encode()) if isinstance(value, str) else AttrValue(b=value)
+    )
 
 
 def wrap_gradient(op: str, wrap: Callable[[Handler], Handler]) -> None:

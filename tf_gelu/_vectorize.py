@@ -25,7 +25,9 @@ def _batched(op: str, form: str, batch: Any, first: int) -> Sequence[tf.Tensor]:
     x, bias = widen(arrays[-1]), widen(last)
     if own_bias:
         shape = tf.shape(bias)
-        bias = tf.reshape(bias, tf.concat([shape[:1], tf.ones([tf.rank(x) - 2], shape.dtype), shape[1:]], 0))
+        bias = tf.reshape(
+            bias, tf.concat([shape[:1], tf.ones([tf.rank(x) - 2], shape.dtype), shape[1:]], 0)
+        )
     if op == "BiasGelu":
         results = run("Gelu", form, x + bias)
     else:

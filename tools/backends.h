@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cc/cpu/run.h"
+#include "cc/cuda/launch.h"
 
 namespace tf_gelu {
 
@@ -12,21 +13,25 @@ struct Backend {
   std::function<void(Call)> run;  // provides call.sums itself
 };
 
-// The CUDA threads' code, one thread after another. Defined in cuda_on_host.cc, if that is linked.
-__attribute__((weak)) void RunCudaOnHost(Call call);
-
 inline std::vector<Backend> Backends() {
+  static constexpr double kRubbish = -1e300;
   std::vector<Backend> backends;
   for (const cpu::InstructionSet& set : cpu::InstructionSets()) {
     backends.push_back({set.name, [set](Call call) {
-                          std::vector<double> sums(cpu::SumCount(call), -1e300);
+                          std::vector<double> sums(cpu::SumCount(call), kRubbish);
                           call.sums = sums.data();
                           cpu::Run(call, set.loop, [](int64_t tasks, const auto& task) {
                             while (tasks-- > 0) task(tasks);
                           });
                         }});
   }
-  if (RunCudaOnHost) backends.push_back({"cuda-on-host", RunCudaOnHost});
+#ifdef TF_GELU_CUDA_ON_HOST
+  backends.push_back({"cuda-on-host", [](Call call) {
+                        std::vector<double> sums(cuda::SumCount(call), kRubbish);
+                        call.sums = sums.data();
+                        cuda::Launch(call, nullptr);
+                      }});
+#endif
   return backends;
 }
 

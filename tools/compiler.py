@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -24,14 +25,17 @@ def run(command: Sequence[str | Path]) -> None:
         raise toolchain.BuildError(f"this command failed: {shlex.join(map(str, command))}")
 
 
+def with_headers(source: Path) -> str:
+    """The text of a file and of our headers that it includes."""
+    text = source.read_text(encoding="utf-8")
+    headers = re.findall(r'^#include "((?:cc|tools)/.*)"', text, re.MULTILINE)
+    return text + "".join(with_headers(ROOT / header) for header in headers)
+
+
 def compile_object(command: list[str]) -> Path:
     """Compiles the source that ends `command`, unless command, source and headers are as before."""
     source = ROOT / command[-1]
-    folders = {"ops": ["cc"], "cpu": ["cc/math", "cc/cpu"], "cuda": ["cc/math", "cc/cuda"]}
-    digest = hashlib.sha256(repr(command).encode() + source.read_bytes())
-    for folder in folders.get(source.parent.name, ["cc", "tools"]):
-        for header in sorted((ROOT / folder).rglob("*.h")):
-            digest.update(header.read_bytes())
+    digest = hashlib.sha256((repr(command) + with_headers(source)).encode())
     target = OBJECTS / f"{source.stem}-{digest.hexdigest()[:16]}.o"
     if not target.exists():
         print(f"compiling {command[-1]}", file=sys.stderr)
@@ -59,6 +63,17 @@ class Compiler:
         ]
         return loops + [self.command(source) for source in CONFIG.CPU_SOURCES]
 
+    def cuda_on_host(
+        self, cuda: toolchain.Cuda, source: str = "tools/cuda_on_host.cc"
+    ) -> list[str]:
+        return self.command(
+            source,
+            *cuda.include_flags,
+            "-Wno-unknown-pragmas",
+            "-Wno-maybe-uninitialized",
+            "-fno-strict-aliasing",
+        )
+
     def link(self, commands: list[list[str]], target: Path, *flags: str) -> Path:
         # A source with TensorFlow's headers takes most of a gigabyte to compile.
         with concurrent.futures.ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
@@ -68,15 +83,14 @@ class Compiler:
         return target
 
 
-def cuda_command(cuda: toolchain.Cuda, source: str = CONFIG.CUDA_SOURCE) -> list[str]:
+def cuda_command(cuda: toolchain.Cuda) -> list[str]:
     strict = CONFIG.STRICT_NVCC_FLAGS * STRICT
-    return [*cuda.nvcc, *CONFIG.NVCC_FLAGS, *strict, *cuda.architecture_flags, source]
+    return [*cuda.nvcc, *CONFIG.NVCC_FLAGS, *strict, *cuda.architecture_flags, CONFIG.CUDA_SOURCE]
 
 
 def build_library(tensorflow: toolchain.TensorFlow, folder: Path) -> Path:
     compiler, cuda = Compiler(), toolchain.find_cuda()
-    flags = [*CONFIG.TENSORFLOW_FLAGS, f"-isystem{tensorflow.folder}/include"]
-    flags.append(f"-DTF_GELU_BUILT_FOR={tensorflow.version}")  # so that an upgrade recompiles
+    flags = [*CONFIG.TENSORFLOW_FLAGS, *tensorflow.flags]
     commands, libraries = [], [f"-L{tensorflow.folder}", *CONFIG.TENSORFLOW_LIBRARIES]
     if cuda:
         flags.append("-DTF_GELU_CUDA")
@@ -86,12 +100,14 @@ def build_library(tensorflow: toolchain.TensorFlow, folder: Path) -> Path:
     return compiler.link(commands, folder / tensorflow.library, *CONFIG.LINK_FLAGS, *libraries)
 
 
-def build_program(source: str, target: Path, compiler: Compiler, cuda: toolchain.Cuda | None) -> Path:
+def build_program(
+    source: str, target: Path, compiler: Compiler, cuda: toolchain.Cuda | None
+) -> Path:
     """Links `source` with the backends of tools/backends.h."""
     commands = [*compiler.cpu_commands(), compiler.command(source)]
     if cuda:
-        flags = [*cuda.include_flags, "-Wno-unknown-pragmas", "-fno-strict-aliasing"]
-        commands.insert(0, compiler.command("tools/cuda_on_host.cc", *flags))
+        commands[-1] = compiler.command(source, "-DTF_GELU_CUDA_ON_HOST")
+        commands.insert(0, compiler.cuda_on_host(cuda))
     return compiler.link(commands, target, "-pthread")
 
 

@@ -19,20 +19,24 @@ inline double Erfc(double x) { return erfc(x); }
 inline Quad Erfc(Quad x) { return erfcf128(x); }
 
 template <class R>
-R Abs(R x) { return x < 0 ? -x : x; }
+R Abs(R x) {
+  return x < 0 ? -x : x;
+}
 
 // A sum of two terms. Errors count in ULPs of the larger one.
 template <class R>
 struct Truth {
   R value, scale;
-  Truth(R first = 0, R second = 0) : value(first + second), scale(std::max(Abs(first), Abs(second))) {}
+  Truth(R first = 0, R second = 0)
+      : value(first + second), scale(std::max(Abs(first), Abs(second))) {}
 };
 
 // Value, slope and curvature of x F(x), at -a and at a, for a >= 0.
 template <class R>
 std::array<std::array<Truth<R>, 3>, 2> Derivatives(Form form, R a) {
   static const R kPi = R(acosf128(-1)), kRootHalf = R(sqrtf128(0.5)), kC = R(sqrtf128(2 / kPi));
-  R tail = 0, density = 0, bend = 0;  // F(-a), F'(a) and F''(a); all below any type's range past 1000
+  R tail = 0, density = 0,
+    bend = 0;  // F(-a), F'(a) and F''(a); all below any type's range past 1000
   if (!(a > 1000) && form == Form::kExact) {
     tail = Erfc(a * kRootHalf) / 2;
     density = Exp(-a * a / 2) * kC / 2;

@@ -48,7 +48,13 @@ void Measure(Type type, const std::vector<uint64_t>& magnitudes) {
     const Call calls[] = {
         {Op::kGelu, Form(f), type, count, 0, {x.data()}, {y.data()}},
         {Op::kGeluGrad, Form(f), type, count, 0, {ones.data(), x.data()}, {y.data()}},
-        {Op::kGeluGradGrad, Form(f), type, count, 0, {ones.data(), ones.data(), x.data()}, {unused.data(), y.data()}}};
+        {Op::kGeluGradGrad,
+         Form(f),
+         type,
+         count,
+         0,
+         {ones.data(), ones.data(), x.data()},
+         {unused.data(), y.data()}}};
     for (int b = 0; b < int(backends.size()); ++b) {
       for (int order = 0; order < 3; ++order) {
         backends[b].run(calls[order]);
@@ -76,10 +82,12 @@ void Sweep(Type type, int64_t count, Function magnitude) {
     thread = std::thread([&] {
       for (int64_t begin; (begin = next.fetch_add(kBatch)) < count;) {
         std::vector<uint64_t> batch;
-        for (int64_t i = begin; i < std::min(count, begin + kBatch); ++i) batch.push_back(magnitude(i));
+        for (int64_t i = begin; i < std::min(count, begin + kBatch); ++i)
+          batch.push_back(magnitude(i));
         Measure<R>(type, batch);
         if (begin % (kBatch << 10) == 0) {
-          fprintf(stderr, "\r%-8s %3.0f%%\r", reference::kFormats[int(type)].name, 100.0 * begin / count);
+          fprintf(stderr, "\r%-8s %3.0f%%\r", reference::kFormats[int(type)].name,
+                  100.0 * begin / count);
         }
       }
     });
@@ -95,19 +103,27 @@ uint64_t MagnitudeBits(Real x) {
   return bits;
 }
 
-// The i-th float64 sample: everywhere, and densely where formulas change or results leave the range.
+// The i-th float64 sample: everywhere, and densely where formulas change or results leave the
+// range.
 double Sample(int64_t i) {
   constexpr double kEdges[] = {0x1p-1021, 0.7518, 1.4142, 21.15, 22, 37.6, 39, 419.8, 445};
   std::mt19937_64 random(i);
   const double u = std::generate_canonical<double, 53>(random);
   switch (i % 8) {
-    case 0: return ldexp(1 + u, int(random() % 2098) - 1075);
-    case 1: return ldexp(1 + u, int(random() % 16) - 12);
-    case 2: return kEdges[random() % std::size(kEdges)] * (1 + ldexp(u - 0.5, -int(random() % 40)));
-    case 3: return 450 * u;
-    case 4: return 40 * u;
-    case 5: return 12 * u;
-    default: return 4 * u;
+    case 0:
+      return ldexp(1 + u, int(random() % 2098) - 1075);
+    case 1:
+      return ldexp(1 + u, int(random() % 16) - 12);
+    case 2:
+      return kEdges[random() % std::size(kEdges)] * (1 + ldexp(u - 0.5, -int(random() % 40)));
+    case 3:
+      return 450 * u;
+    case 4:
+      return 40 * u;
+    case 5:
+      return 12 * u;
+    default:
+      return 4 * u;
   }
 }
 
@@ -121,15 +137,19 @@ int main(int argc, char** argv) {
   std::vector<double> inputs = {0, INFINITY, NAN};
   for (int i = 3; i < argc; ++i) inputs.push_back(atof(argv[i]));
 
-  for (Type type : {Type::kFloat16, Type::kBfloat16}) Sweep<double>(type, 1 << 15, [](int64_t i) { return i; });
+  for (Type type : {Type::kFloat16, Type::kBfloat16})
+    Sweep<double>(type, 1 << 15, [](int64_t i) { return i; });
   Sweep<double>(Type::kFloat32, (int64_t{1} << 31) / stride, [&](int64_t i) { return i * stride; });
-  Sweep<double>(Type::kFloat32, inputs.size(), [&](int64_t i) { return MagnitudeBits(float(inputs[i])); });
-  Sweep<reference::Quad>(Type::kFloat64, atoll(argv[2]) / 2, [](int64_t i) { return MagnitudeBits(Sample(i)); });
-  Sweep<reference::Quad>(Type::kFloat64, inputs.size(), [&](int64_t i) { return MagnitudeBits(inputs[i]); });
+  Sweep<double>(Type::kFloat32, inputs.size(),
+                [&](int64_t i) { return MagnitudeBits(float(inputs[i])); });
+  Sweep<reference::Quad>(Type::kFloat64, atoll(argv[2]) / 2,
+                         [](int64_t i) { return MagnitudeBits(Sample(i)); });
+  Sweep<reference::Quad>(Type::kFloat64, inputs.size(),
+                         [&](int64_t i) { return MagnitudeBits(inputs[i]); });
 
   puts("backend,type,form,order,ulps,input");
   for (const auto& [key, worst] : table) {
-    printf("%s,%s,%s,%d,%.6f,%.17g\n", Backends()[key[0]].name.c_str(), reference::kFormats[key[1]].name,
-           kFormNames[key[2]], key[3], worst.ulps, worst.input);
+    printf("%s,%s,%s,%d,%.6f,%.17g\n", Backends()[key[0]].name.c_str(),
+           reference::kFormats[key[1]].name, kFormNames[key[2]], key[3], worst.ulps, worst.input);
   }
 }

@@ -46,8 +46,18 @@ class TensorFlow:
         return ".".join(self.version.split(".")[:2])
 
     @property
+    def metadata(self) -> str:
+        info = f"{self.distribution.replace('-', '_')}-{self.version}.dist-info"
+        return str(Path(self.folder).parent / info / "METADATA")
+
+    @property
     def requirement(self) -> str:
         return requirement(self.distribution, [self.minor])
+
+    @property
+    def flags(self) -> list[str]:
+        # The version is there so that an upgrade in place changes the compiler's command.
+        return [f"-isystem{self.folder}/include", f"-DTF_GELU_BUILT_FOR={self.version}"]
 
     @property
     def library(self) -> str:
@@ -83,7 +93,7 @@ def find_cxx() -> list[str]:
     if path := shutil.which(name):
         return [path, *arguments]
     raise BuildError(
-        f"the C++ compiler '{name}' was not found. Install one (apt install g++), or name it in CXX."
+        f"the C++ compiler '{name}' was not found. Install one (apt install g++), or set CXX."
     )
 
 
@@ -153,6 +163,11 @@ def wheel_name() -> str:
 if __name__ == "__main__":
     tensorflow, cuda = require_tensorflow(sys.path), find_cuda()
     facts = {"python": sys.executable, "cxx": find_cxx(), "machine": platform.machine()}
+    facts |= {"metadata": tensorflow.metadata}
     facts |= {"library": tensorflow.library, "requirement": tensorflow.requirement}
-    facts |= {"wheel": wheel_name(), "tensorflow": tensorflow.folder, "version": tensorflow.version}
-    print(json.dumps({**facts, "cuda": cuda and dataclasses.asdict(cuda)}))
+    facts |= {
+        "wheel": wheel_name(),
+        "tensorflow": tensorflow.folder,
+        "tensorflow_flags": tensorflow.flags,
+    }
+    print(json.dumps({**facts, "cuda": dataclasses.asdict(cuda) if cuda else {}}))

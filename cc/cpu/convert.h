@@ -18,8 +18,8 @@ inline Halves ToFloat16(Floats x) { return Halves(_mm512_cvtps_ph(x, _MM_FROUND_
 #elif defined(__AVX2__)
 inline Words Extend(Halves h) { return Words(_mm256_cvtepu16_epi32(__m128i(h))); }
 inline Halves Truncate(Words w) {
-  return Halves(
-      _mm_packus_epi32(_mm256_castsi256_si128(__m256i(w)), _mm256_extracti128_si256(__m256i(w), 1)));
+  return Halves(_mm_packus_epi32(_mm256_castsi256_si128(__m256i(w)),
+                                 _mm256_extracti128_si256(__m256i(w), 1)));
 }
 inline Floats FromFloat16(Halves h) { return _mm256_cvtph_ps(__m128i(h)); }
 inline Halves ToFloat16(Floats x) { return Halves(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
@@ -44,7 +44,8 @@ inline Halves ToFloat16(Floats x) {
   const Words size = Words(x) & 0x7fffffff;
   const Floats a = Floats(size);
   const Words normal = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
-  const Words subnormal = Words(a + 0.5f) - kOneHalf, not_finite = a == a ? 0x7c00u - Words{} : 0x7e00u;
+  const Words subnormal = Words(a + 0.5f) - kOneHalf,
+              not_finite = a == a ? 0x7c00u - Words{} : 0x7e00u;
   const Words bits = a < 0x1p-14f ? subnormal : a < 0x1p16f ? normal : not_finite;
   return Truncate(bits | (Words(x) >> 16 & 0x8000));
 }
@@ -54,7 +55,8 @@ inline Halves ToFloat16(Floats x) {
 template <Type kType>
 auto Load(const char* source) {
   std::conditional_t<kType == Type::kFloat64, Doubles,
-                     std::conditional_t<kType == Type::kFloat32, Floats, Halves>> stored;
+                     std::conditional_t<kType == Type::kFloat32, Floats, Halves>>
+      stored;
   memcpy(&stored, source, sizeof stored);
   if constexpr (kType == Type::kFloat16) {
     return FromFloat16(stored);

@@ -53,9 +53,13 @@ inline Floats Larger(Floats a, Floats b) { return TF_GELU_X86(max_ps)(a, b); }
 inline Doubles Larger(Doubles a, Doubles b) { return TF_GELU_X86(max_pd)(a, b); }
 #else
 template <class R>
-R Smaller(R a, R b) { return a < b ? a : b; }
+R Smaller(R a, R b) {
+  return a < b ? a : b;
+}
 template <class R>
-R Larger(R a, R b) { return a > b ? a : b; }
+R Larger(R a, R b) {
+  return a > b ? a : b;
+}
 #endif
 
 #if defined(__FMA__)
@@ -75,7 +79,8 @@ R Fused(R a, R b, R c) {
   const R a_high = a * kSplitter - (a * kSplitter - a), a_low = a - a_high;
   const R b_high = b * kSplitter - (b * kSplitter - b), b_low = b - b_high;
   const R product = a * b, sum = product + c, c_part = sum - product;
-  const R product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low;
+  const R product_error =
+      a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low;
   const R sum_error = (product - (sum - c_part)) + (c - c_part);
   return sum + (sum_error + product_error);
 }
@@ -83,12 +88,11 @@ R Fused(R a, R b, R c) {
 
 // A formula is one long chain of dependent operations. Taking several registers through it side by
 // side keeps the processor busy while each waits.
-constexpr int kWays = 4;
-
-template <class Real>
+template <class Real, int kRegisters>
 struct Lanes {
   using R = Register<Real>;
   using Words = Register<Bits<Real>>;
+  static constexpr int kWays = kRegisters;
   static constexpr int kPerRegister = sizeof(R) / sizeof(Real);
   static constexpr int kCount = kWays * kPerRegister;
 
@@ -110,10 +114,10 @@ struct Lanes {
   friend Lanes operator+(Lanes a, Lanes b) { return Map([](R a, R b) { return a + b; }, a, b); }
   friend Lanes operator-(Lanes a, Lanes b) { return Map([](R a, R b) { return a - b; }, a, b); }
   friend Lanes operator*(Lanes a, Lanes b) { return Map([](R a, R b) { return a * b; }, a, b); }
-  friend Lanes operator/(Lanes a, Lanes b) { return Map([](R a, R b) { return a / b; }, a, b); }
+  friend Lanes Quotient(Lanes a, Lanes b) { return Map([](R a, R b) { return a / b; }, a, b); }
   // clang-format on
 
-  friend Lanes RoughDivide(Lanes a, Lanes b) { return a / b; }
+  friend Lanes RoughQuotient(Lanes a, Lanes b) { return Quotient(a, b); }
 
   friend Lanes Fma(Lanes a, Lanes b, Lanes c) {
     return Map([](R a, R b, R c) { return Fused(a, b, c); }, a, b, c);

@@ -8,9 +8,12 @@
 namespace tf_gelu::cpu {
 namespace {
 
+constexpr int kPrefetchBytes = 4096;
+
 template <class E>
 struct Arrays {
-  using V = Lanes<typename E::Real>;
+  using Formula = Fastest<typename E::Formula>;
+  using V = typename Formula::V;
   static constexpr int kBytes = kTypeBytes[int(E::kType)];
   static constexpr int kOperands = E::kInputs + E::kBias;
 
@@ -24,7 +27,8 @@ struct Arrays {
           in[k].r[way] = Load<E::kType>(call.in[k] + i * kBytes);
         }
       });
-      E::template Compute<Fastest<typename E::Formula>>(in, out);
+      Prefetch(call, block);
+      E::template Compute<Formula>(in, out);
       ForEachRegister(block, [&](int way, int64_t i) {
 #pragma GCC unroll 2
         for (int k = 0; k < E::kOutputs; ++k) {
@@ -58,10 +62,24 @@ struct Arrays {
     }
   }
 
+  // The processor cannot see past a block's arithmetic to the loads and stores that come next.
+  static void Prefetch(const Call& call, int64_t block) {
+#pragma GCC unroll 4
+    for (int line = 0; line < V::kCount * kBytes; line += 64) {
+      const auto ahead = [&](const char* array) {  // as an integer: it may lie past the end
+        return reinterpret_cast<char*>(uintptr_t(array) + block * kBytes + line + kPrefetchBytes);
+      };
+#pragma GCC unroll 3
+      for (int k = 0; k < E::kInputs; ++k) __builtin_prefetch(ahead(call.in[k]));
+#pragma GCC unroll 2
+      for (int k = 0; k < E::kOutputs; ++k) __builtin_prefetch(ahead(call.out[k]), 1);
+    }
+  }
+
   template <class Function>
   static void ForEachRegister(int64_t block, Function f) {
 #pragma GCC unroll 8
-    for (int way = 0; way < kWays; ++way) f(way, block + way * V::kPerRegister);
+    for (int way = 0; way < V::kWays; ++way) f(way, block + way * V::kPerRegister);
   }
 
   static void AddTo(double* sums, typename V::R x) {

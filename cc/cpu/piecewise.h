@@ -5,7 +5,9 @@
 // slope at -a over its factor 1 - a/root. That replaces the division and the long polynomial of
 // cc/math/exact.h. The pieces cover the whole tail, so every input takes the same time.
 //
-// WORST_PIECEWISE
+// Worst errors in ULPs, from `python -m tools.sweep`:
+//                  value                   slope
+//   float32        1.65 at -2.7818363      2.49 at -8.232464
 #pragma once
 
 #include "cc/cpu/lanes.h"
@@ -16,12 +18,14 @@ namespace tf_gelu::cpu {
 namespace {
 
 template <class Formula>
-struct Fastest : Formula {};
+struct Fastest : Formula {
+  using V = Lanes<typename Formula::Real, 4>;
+};
 
 #ifdef __AVX512F__
 template <class P>
 struct Piecewise : Exact<P> {
-  using V = Lanes<float>;
+  using V = Lanes<float, P::kCompensated ? 2 : 4>;  // the fastest, as measured
   using C = typename P::Pieces;
 
   static V Value(V x) {
@@ -42,10 +46,13 @@ struct Piecewise : Exact<P> {
     const V index = a + 0x1p22f;  // leaves i in the lowest bits
     const V t = V::Map([](Floats a) { return _mm512_reduce_ps(a, 1 << 4); }, a);
     const auto row = [&](int k) {
-      const Floats low = _mm512_load_ps(kTable + 32 * k), high = _mm512_load_ps(kTable + 32 * k + 16);
+      Floats low = _mm512_load_ps(kTable + 32 * k), high = _mm512_load_ps(kTable + 32 * k + 16);
+      asm volatile("" : "+v"(low), "+v"(high));  // load the row here, once for all registers
       return V::Map([&](Floats i) { return _mm512_permutex2var_ps(low, __m512i(i), high); }, index);
     };
-    const auto round = [](V y) { return V::Map([](Floats y) { return _mm512_roundscale_ps(y, 0); }, y); };
+    const auto round = [](V y) {
+      return V::Map([](Floats y) { return _mm512_roundscale_ps(y, 0); }, y);
+    };
 
     constexpr int kDegree = P::kCompensated ? 5 : 4;
     V y = row(kDegree);

@@ -20,7 +20,8 @@ void Fill(Form form, Type type, uint16_t* table) {
     for (size_t i = 0; i < values.size(); ++i) {
       const Halves input = {uint16_t(first + i)};
       const char* source = reinterpret_cast<const char*>(&input);
-      values[i] = (type == Type::kFloat16 ? Load<Type::kFloat16> : Load<Type::kBfloat16>)(source)[0];
+      values[i] =
+          (type == Type::kFloat16 ? Load<Type::kFloat16> : Load<Type::kBfloat16>)(source)[0];
     }
     loop({Op::kGelu, form, Type::kFloat64, values.size(), 0, {bytes}, {bytes}});
     for (double y : values) StoreRounded(y, type, reinterpret_cast<char*>(table++));
@@ -45,11 +46,13 @@ void LookUp(const Call& call) {
   uint16_t* y = reinterpret_cast<uint16_t*>(call.out[0]);
   const int64_t count = call.count;
   int64_t i = 0;
-  // Plain loads, four indices at a time, beat the gather instructions.
+  // Plain loads, four at a time, beat the gather instructions.
   for (uint64_t four; i + 4 <= count; i += 4) {
     memcpy(&four, x + i, sizeof four);
+    Register<uint16_t, sizeof four> results = {};
 #pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k) y[i + k] = table[uint16_t(four >> 16 * k)];
+    for (int k = 0; k < 4; ++k) results[k] = table[uint16_t(four >> 16 * k)];
+    memcpy(y + i, &results, sizeof four);
   }
   for (; i < count; ++i) y[i] = table[x[i]];
 }
@@ -63,8 +66,10 @@ void StoreRounded(double x, Type type, char* target) {
   } else {
     // Rounding to odd on the way keeps the second rounding from meeting a false tie.
     Words odd = Words(Floats{float(x)});
-    if (std::isfinite(x) && float(x) != x) odd = (odd - (std::abs(float(x)) > std::abs(x) ? 1 : 0)) | 1;
-    (type == Type::kFloat16 ? Store<Type::kFloat16, Floats> : Store<Type::kBfloat16, Floats>)(Floats(odd), stored);
+    if (std::isfinite(x) && float(x) != x)
+      odd = (odd - (std::abs(float(x)) > std::abs(x) ? 1 : 0)) | 1;
+    (type == Type::kFloat16 ? Store<Type::kFloat16, Floats>
+                            : Store<Type::kBfloat16, Floats>)(Floats(odd), stored);
   }
   memcpy(target, stored, kTypeBytes[int(type)]);
 }

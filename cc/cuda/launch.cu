@@ -37,7 +37,8 @@ std::string WhyUnusable(int ordinal) {
   if (driver == 0) return "There is no NVIDIA driver.";
   cudaError_t error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal);
   cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, ordinal);
-  if (error != cudaSuccess && error != cudaErrorInsufficientDriver) return cudaGetErrorString(error);
+  if (error != cudaSuccess && error != cudaErrorInsufficientDriver)
+    return cudaGetErrorString(error);
   return Incompatibility(CUDART_VERSION, {__CUDA_ARCH_LIST__}, driver, major * 100 + minor * 10);
 }
 

@@ -12,7 +12,8 @@
 namespace tf_gelu::cuda {
 
 template <Type kType>
-using Stored = std::tuple_element_t<size_t(kType), std::tuple<__half, __nv_bfloat16, float, double>>;
+using Stored =
+    std::tuple_element_t<size_t(kType), std::tuple<__half, __nv_bfloat16, float, double>>;
 
 inline constexpr int kPackBytes = 16;
 inline constexpr int kPacksInFlight = 2;  // loads that a thread issues before it computes
@@ -39,7 +40,7 @@ struct MapThread {
 
 #pragma unroll 1
     for (int64_t first = thread; first < packs; first += kPacksInFlight * threads) {
-      Pack in[kPacksInFlight][E::kInputs] = {};
+      Pack in[kPacksInFlight][E::kInputs];
 #pragma unroll
       for (int p = 0; p < kPacksInFlight; ++p) {
         const int64_t pack = first + p * threads;
@@ -94,7 +95,8 @@ struct MapThread {
   }
 };
 
-// Thread i adds sums i, i + threads, ... in a fixed order, with no atomics. One row left is the result.
+// Thread i adds sums i, i + threads, ... in a fixed order, with no atomics. One row left is the
+// result.
 template <Type kType>
 struct SumThread {
   Call call;

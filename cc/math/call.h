@@ -11,7 +11,7 @@ enum class Type { kFloat16, kBfloat16, kFloat32, kFloat64 };
 
 struct Signature {
   const char* name;
-  int inputs;  // arrays of `count` elements; a bias comes after them
+  int inputs;   // arrays of `count` elements; a bias comes after them
   int outputs;  // likewise; a bias gradient comes after them
   bool bias = false;
   bool bias_gradient = false;
@@ -19,8 +19,13 @@ struct Signature {
 
 // In the order of the enums.
 inline constexpr Signature kSignatures[] = {
-    {"Gelu", 1, 1},      {"GeluGrad", 2, 1},       {"GeluGradGrad", 3, 2},             {"Geglu", 2, 1},
-    {"GegluGrad", 3, 2}, {"BiasGelu", 1, 1, true}, {"BiasGeluGrad", 2, 1, true, true},
+    {"Gelu", 1, 1},
+    {"GeluGrad", 2, 1},
+    {"GeluGradGrad", 3, 2},
+    {"Geglu", 2, 1},
+    {"GegluGrad", 3, 2},
+    {"BiasGelu", 1, 1, true},
+    {"BiasGeluGrad", 2, 1, true, true},
 };
 inline constexpr const char* kFormNames[] = {"none", "tanh", "quick"};
 inline constexpr int kTypeBytes[] = {2, 2, 4, 8};

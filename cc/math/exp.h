@@ -1,6 +1,7 @@
 // The one exponential behind every form and derivative.
 //
-// P is a precision from coefficients.h, C the constants of a form in it, and V a number or a vector.
+// P is a precision from coefficients.h, C the constants of a form in it, and V a number or a
+// vector.
 #pragma once
 
 #include "cc/math/scalar.h"
@@ -14,7 +15,8 @@ constexpr int kLift = sizeof(Real) == 4 ? 64 : 256;
 template <class Real>
 constexpr Real kDrop = sizeof(Real) == 4 ? 0x1p-64 : 0x1p-256;
 
-// Horner's rule on every kStride-th coefficient. Each is a constant expression, as device code needs.
+// Horner's rule on every kStride-th coefficient. Each is a constant expression, as device code
+// needs.
 template <const auto& kCoefficients, size_t kFirst = 0, size_t kStride = 1, class V>
 TF_GELU_INLINE V Polynomial(V x) {
   constexpr auto c = kCoefficients[kFirst];
@@ -23,7 +25,8 @@ TF_GELU_INLINE V Polynomial(V x) {
     return c;
   } else if constexpr (kSize > 7 && kFirst == 2 && kStride == 1) {
     // The small terms of a long polynomial run as two chains, even and odd, to halve the wait.
-    return MulAdd(Polynomial<kCoefficients, 3, 2>(x * x), x, Polynomial<kCoefficients, 2, 2>(x * x));
+    return MulAdd(Polynomial<kCoefficients, 3, 2>(x * x), x,
+                  Polynomial<kCoefficients, 2, 2>(x * x));
   } else {
     return MulAdd(Polynomial<kCoefficients, kFirst + kStride, kStride>(x), x, c);
   }
@@ -32,9 +35,9 @@ TF_GELU_INLINE V Polynomial(V x) {
 template <class P, class V>
 TF_GELU_INLINE V Divide(V a, V b) {
   if constexpr (P::kCompensated) {
-    return a / b;
+    return Quotient(a, b);
   } else {
-    return RoughDivide(a, b);
+    return RoughQuotient(a, b);
   }
 }
 

@@ -5,7 +5,12 @@
 //   slope      D or 1 - D, where D = q (1 - a z' (1 - q))
 //   curvature  q (1 - q) (2 z' + a z'' - a z'² (1 - 2q))
 //
-// WORST_LOGISTIC
+// Worst errors in ULPs on any instruction set (float64: of samples), from `python -m tools.sweep`:
+//                  value                   slope                   curvature
+//   tanh float32   3.04 at -4.9128695      3.63 at -5.6502047      6.32 at -3.958338
+//   tanh float64   2.11 at -2.75813075     3.31 at -8.30616167     6.10 at -10.0742075
+//   quick float32  2.79 at -9.577536       2.93 at -0.019322043    4.86 at -7.5151954
+//   quick float64  2.83 at -21.4043016     3.03 at -21.38145       4.52 at -19.904237
 #pragma once
 
 #include "cc/math/exp.h"

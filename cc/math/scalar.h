@@ -64,13 +64,21 @@ TF_GELU_INLINE Scalar<Real> LowBitsAsExponent(Real x) {
   return x;
 }
 
-// a / b for a 16-bit result, which can spare a few bits.
-TF_GELU_INLINE float RoughDivide(float a, float b) {
+// a / b for a 16-bit result, which can spare a few bits. Here and below, b is near 1.
+TF_GELU_INLINE float RoughQuotient(float a, float b) {
 #ifdef __CUDA_ARCH__
   return __fdividef(a, b);
 #else
-  return a / b;
+  return a * (1 / b);
 #endif
 }
+
+// One Newton step comes within a hair of the IEEE quotient, without its branch for extreme values.
+TF_GELU_INLINE float Quotient(float a, float b) {
+  const float inverse = RoughQuotient(1, b), q = a * inverse;
+  return std::fma(std::fma(-b, q, a), inverse, q);
+}
+
+TF_GELU_INLINE double Quotient(double a, double b) { return a / b; }
 
 }  // namespace tf_gelu

@@ -24,8 +24,9 @@ struct Cpu {
         if (!wanted || !*wanted || std::string(wanted) == set.name) return set;
         absl::StrAppend(&names, names.empty() ? "" : ", ", set.name);
       }
-      return absl::InvalidArgumentError(absl::StrCat(
-          "TF_GELU_ISA is '", wanted, "', but this processor has: ", names, ". Use one, or unset it."));
+      return absl::InvalidArgumentError(absl::StrCat("TF_GELU_ISA is '", wanted,
+                                                     "', but this processor has: ", names,
+                                                     ". Use one, or unset it."));
     }();
     return chosen;
   }

@@ -59,8 +59,10 @@ bool HasKernels(const tensorflow::Device& device) {
 bool AutoClusters(const tensorflow::Device& device, const GraphOptimizationPassOptions& options) {
   if (!options.session_options) return false;
   const auto& optimizer = options.session_options->config.graph_options().optimizer_options();
-  const auto level = tensorflow::xla_config_registry::GetGlobalJitLevel(optimizer.global_jit_level());
-  if (std::max(level.general, level.single_gpu) <= tensorflow::OptimizerOptions::DEFAULT) return false;
+  const auto level =
+      tensorflow::xla_config_registry::GetGlobalJitLevel(optimizer.global_jit_level());
+  if (std::max(level.general, level.single_gpu) <= tensorflow::OptimizerOptions::DEFAULT)
+    return false;
   const char* flags = std::getenv("TF_XLA_FLAGS");
   return device.device_type() != tensorflow::DEVICE_CPU || optimizer.cpu_global_jit() ||
          (flags && absl::StrContains(flags, "--tf_xla_cpu_global_jit"));
@@ -77,8 +79,10 @@ void RemoveWithDeadInputs(Graph* graph, Node* tag) {
     }
     graph->RemoveNode(node);
     for (Node* input : inputs) {
-      const bool unused = absl::c_all_of(input->out_edges(), [](auto e) { return e->dst()->IsSink(); });
-      const bool removable = input->IsConstant() || (input->num_inputs() > 0 && !input->IsControlFlow());
+      const bool unused =
+          absl::c_all_of(input->out_edges(), [](auto e) { return e->dst()->IsSink(); });
+      const bool removable =
+          input->IsConstant() || (input->num_inputs() > 0 && !input->IsControlFlow());
       if (unused && removable && !input->op_def().is_stateful()) dead.push_back(input);
     }
   }
@@ -145,4 +149,4 @@ namespace tensorflow {
 // Before Grappler, and again after it: in tf.data and Sessions it is Grappler that inlines calls.
 REGISTER_OPTIMIZATION(OptimizationPassRegistry::POST_PLACEMENT, 0, tf_gelu::FuseTags);
 REGISTER_OPTIMIZATION(OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, tf_gelu::FuseTags);
-}
+}  // namespace tensorflow

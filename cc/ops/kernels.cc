@@ -65,8 +65,8 @@ class GeluKernel : public tensorflow::OpKernel {
     if (op.bias_gradient) {
       OP_REQUIRES_OK(context, context->allocate_output(1, {call.columns}, &output));
       call.out[1] = Bytes(*output);
-      OP_REQUIRES_OK(context,
-                     context->allocate_temp(tensorflow::DT_DOUBLE, {Device::SumCount(call)}, &sums));
+      OP_REQUIRES_OK(
+          context, context->allocate_temp(tensorflow::DT_DOUBLE, {Device::SumCount(call)}, &sums));
       call.sums = static_cast<double*>(sums.data());
     }
 
@@ -93,7 +93,7 @@ class RuntimeInfoKernel : public tensorflow::OpKernel {
   }
 };
 
-#define TF_GELU_REGISTER(device, Backend)                                           \
+#define TF_GELU_REGISTER(device, Backend)                                            \
   REGISTER_KERNEL_BUILDER(Name("Gelu").Device(device), GeluKernel<Backend>);         \
   REGISTER_KERNEL_BUILDER(Name("GeluGrad").Device(device), GeluKernel<Backend>);     \
   REGISTER_KERNEL_BUILDER(Name("GeluGradGrad").Device(device), GeluKernel<Backend>); \
