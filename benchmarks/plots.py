@@ -1,0 +1,45 @@
+"""The two pictures of the README."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.report import FORMS, NAMES, rows
+
+COLOURS = {"ours": "#d1495b", "stock": "#30638e", "xla": "#8fb8de", "torch": "#edae49"}
+COLOURS |= {"onnxruntime": "#2a9d8f", "relu": "#999999"}
+LABELS = {name: NAMES[name].strip("`") for name in COLOURS} | {"xla": "tf.nn.gelu, XLA"}
+
+
+def speed(path: Path) -> None:
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    figure.suptitle("Nanoseconds per element: float32, 3.1 M elements, one thread (less is better)")
+    cells = [row for row in rows("kernels", threads=1, dtype="float32") if row["form"] != "quick"]
+    for axes, row in zip(figure.subplots(2, 2, sharex=True).flat, cells, strict=True):
+        times = {n: row["seconds"][n] * 1e9 / row["size"] for n in COLOURS if n in row["seconds"]}
+        bars = axes.barh(
+            [LABELS[n] for n in times], list(times.values()), color=[COLOURS[n] for n in times]
+        )
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+        axes.set_title(f"{FORMS[row['form']]}, {'backward' if row['backward'] else 'forward'}")
+        axes.invert_yaxis()
+        axes.margins(x=0.1)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=90)
+
+
+def error(path: Path) -> None:
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    figure.suptitle("Worst float32 error in ULPs (near 10⁷, no digit is right)")
+    for axes, row in zip(figure.subplots(1, 2, sharey=True), rows("errors"), strict=True):
+        for name, ulps in reversed(row["ulps"].items()):
+            x = np.linspace(-14, 6, 2 * len(ulps) + 1)[1::2]
+            shown = np.where(np.array(ulps) > 0, np.maximum(ulps, 0.3), np.nan)
+            axes.semilogy(
+                x, shown, color=COLOURS[name], label=LABELS[name], lw=2.5 if name == "ours" else 1.5
+            )
+        axes.set(title=FORMS[row["form"]], xlabel="x", xticks=range(-14, 7, 2))
+        axes.grid(alpha=0.3)
+    axes.legend(reverse=True)
+    figure.savefig(path, dpi=90)

@@ -1,0 +1,51 @@
+// The host side of the CUDA code: counts beyond 32 bits, and which builds suit which drivers.
+#undef NDEBUG
+#include <sys/mman.h>
+
+#include <cassert>
+#include <cstdio>
+
+#include "cc/cuda/compatibility.h"
+#include "cc/cuda/threads.h"
+
+using namespace tf_gelu;
+
+// Runs only the first and last threads of each grid, so that little memory is ever touched.
+void CheckHugeArray(int64_t count, int offset) {
+  void* memory = mmap(nullptr, 2 * (count + offset), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  assert(memory != MAP_FAILED);
+  __half* x = static_cast<__half*>(memory) + offset;
+  const int64_t places[] = {0, count - 9, count - 2, count - 1};
+  for (int64_t i : places) x[i] = __half(1.0f);
+  char* bytes = reinterpret_cast<char*>(x);
+  cuda::ForEachGrid({Op::kGelu, Form::kExact, Type::kFloat16, count, 0, {bytes}, {bytes}},
+                    [](auto work) {
+                      assert(work.threads > 0 && work.threads / 256 < INT32_MAX);
+                      for (int64_t i = 0; i < work.threads;
+                           i = i == 15 ? std::max(i + 1, work.threads - 16) : i + 1)
+                        work(i);
+                    });
+  for (int64_t i : places) assert(float(x[i]) == float(__half(0.8413447461f)));
+}
+
+int main() {
+  for (int offset : {0, 1}) {
+    CheckHugeArray((int64_t{1} << 31) + 1, offset);
+    CheckHugeArray((int64_t{1} << 33) + 5, offset);
+  }
+
+  const auto says = [](int toolkit, int driver, int card, const std::string& text) {
+    const std::string why = cuda::Incompatibility(toolkit, {750, 800, 900}, driver, card);
+    return text.empty() ? why.empty() : why.find(text) != std::string::npos;
+  };
+  assert(
+      says(12040, 12000, 860, ""));  // machine code, on an older driver of the same major version
+  assert(says(12040, 13000, 1200, ""));  // PTX
+  assert(
+      says(13000, 12080, 900, "built with CUDA 13.0, but the NVIDIA driver serves only CUDA 12.8"));
+  assert(says(13000, 12080, 0, "Update the driver"));
+  assert(says(12090, 12080, 1200, "Update the driver"));
+  assert(says(13000, 13000, 700, "TF_GELU_CUDA_ARCHS=70"));
+  puts("passed");
+}

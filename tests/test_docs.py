@@ -1,0 +1,39 @@
+"""The docs' snippets and tables, and the examples."""
+
+import re
+
+import pytest
+
+from benchmarks import report
+from examples import digits, pinn
+from tests.helpers import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.name)
+def test_snippets_run(page, tmp_path):
+    path = f"import sys; sys.path.append({str(ROOT)!r})\n"
+    python(path + "\n".join(snippets(page)), cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_tables_match_the_data_and_links_lead_somewhere(page):
+    text = page.read_text()
+    assert report.with_tables(text) == text
+    for link in re.findall(r"\]\((?!http)([^)#]+\.(?:md|png|json))", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_digits():
+    accuracy = digits.main()
+    assert accuracy["tf_gelu.GELU"] > 0.96
+    assert accuracy["tf_gelu.GELU"] == pytest.approx(accuracy["stock GELU"], abs=0.01)
+
+
+def test_differential_equation():
+    assert pinn.main() < 0.02
