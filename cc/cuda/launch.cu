@@ -24,8 +24,10 @@ const char* Launch(const Call& call, void* stream) {
   ForEachGrid(call, [&](auto work) {
     if (error != cudaSuccess) return;
     void* arguments[] = {&work};
-    error = cudaLaunchKernel(Kernel<decltype(work)>, dim3(CeilDivide(work.threads, kBlockSize)),
-                             dim3(kBlockSize), arguments, 0, static_cast<cudaStream_t>(stream));
+    void (*kernel)(decltype(work)) = Kernel<decltype(work)>;
+    error = cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
+                             dim3(CeilDivide(work.threads, kBlockSize)), dim3(kBlockSize),
+                             arguments, 0, static_cast<cudaStream_t>(stream));
   });
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
