@@ -1,4 +1,4 @@
-# For Bazel 7 with --noenable_bzlmod, which needs no network. Otherwise see MODULE.bazel.
+# For Bazel 7 with --config=workspace. Otherwise MODULE.bazel applies.
 workspace(name = "tf_gelu")
 
 load("//:tools/environment.bzl", "environment")

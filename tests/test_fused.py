@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_gelu
 from tests import reference
-from tests.helpers import assert_fused, normal
+from tests.helpers import assert_fused, derivatives, normal
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -91,6 +91,18 @@ def test_special_values(form, dtype, function, neutral, jit):
     np.testing.assert_allclose(dx.numpy().astype(float), [0, 1, np.nan, 0.5, np.inf], rtol=1e-6)
 
 
+def test_second_derivative_of_geglu_does_not_overflow_float16():
+    x, large = tf.constant([-30], tf.float16), tf.constant([300], tf.float16)
+    _, curvature = derivatives(lambda x: step(tf_gelu.geglu, "none", large, x, large)[1], x, 1)
+    assert curvature == 0
+
+
+@pytest.mark.parametrize("function", [tf_gelu.geglu, tf_gelu.bias_gelu])
+def test_autograph_has_nothing_to_convert(function, monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # raises where it would warn
+    assert tf.function(lambda x: function(x, x))(normal(3)).shape == [3]
+
+
 def test_one_kernel_each_way(mode):
     x = normal(4, 3)
     assert_fused(lambda: mode(step)(tf_gelu.geglu, True, x, x, x + 1), "Geglu", "GegluGrad")
@@ -141,3 +153,5 @@ def test_ragged():
     np.testing.assert_allclose(tf_gelu.bias_gelu(x, z[0]).values, expected, rtol=1e-6)
     with pytest.raises(ValueError, match="ragged"):
         tf_gelu.geglu(x, x.values)
+    with pytest.raises(ValueError, match="last axis of `features` is ragged"):
+        tf_gelu.bias_gelu(tf.ragged.constant([[1.0], []]), [1.0])

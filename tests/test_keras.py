@@ -65,6 +65,15 @@ def test_geglu_rejects_what_is_not_a_pair():
         tf_gelu.GeGLU()([a, b])
 
 
+def test_functions_on_symbols_leave_a_model_that_compiles():
+    x = keras.Input((3,))
+    twice = tf_gelu.gelu(tf_gelu.gelu(x, name="same/name"), name="same/name")
+    model, data = keras.Model(x, tf_gelu.geglu(twice, x)), normal(2, 3)
+    expected = reference.derivative("none", data)
+    expected = reference.derivative("none", reference.derivative("none", expected)) * data.numpy()
+    np.testing.assert_allclose(tf.function(model, jit_compile=True)(data), expected, rtol=1e-4)
+
+
 def test_every_spelling_loads_in_a_new_process(tmp_path):
     x = keras.Input((3,))
     activations = [tf_gelu.gelu, tf_gelu.gelu_tanh, tf_gelu.gelu_quick, tf_gelu.GELU(True)]

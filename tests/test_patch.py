@@ -8,7 +8,9 @@ STOCK = tf.nn.gelu
 
 
 def test_import_patches_nothing():
-    assert tf.nn.gelu.__module__.startswith("tensorflow")
+    with tf_gelu.count_kernels() as counts:
+        tf.nn.gelu(1.0)
+    assert not counts
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -16,7 +18,7 @@ def test_patches_nest_and_end_in_any_order(order):
     first, second = [tf_gelu.patch(), tf_gelu.patch()][::order]
     first.undo()
     first.undo()
-    assert tf.nn.gelu is tf_gelu.gelu
+    assert tf.nn.gelu.__wrapped__ is STOCK
     second.undo()
     assert tf.nn.gelu is tf.compat.v2.nn.gelu is STOCK
 
@@ -41,7 +43,8 @@ def test_a_function_keeps_what_it_was_traced_with():
 def test_files_saved_under_it_load_without_tf_gelu(tmp_path):
     with tf_gelu.patch():
         dense = tf.keras.layers.Dense(1, "gelu", kernel_initializer="ones")
-        model = tf.keras.Sequential([tf.keras.Input((1,)), dense])
+        direct = tf.keras.layers.Dense(1, tf.nn.gelu, kernel_initializer="ones")
+        model = tf.keras.Sequential([tf.keras.Input((1,)), dense, direct])
         model.save(tmp_path / "model.keras")
         model.export(str(tmp_path / "exported"), verbose=False)
     python(
@@ -49,7 +52,7 @@ def test_files_saved_under_it_load_without_tf_gelu(tmp_path):
         import sys, tensorflow as tf
         saved = tf.saved_model.load("exported")
         for model in tf.keras.models.load_model("model.keras"), saved.serve:
-            assert abs(model(tf.ones([1, 1])) - 0.8413447) < 1e-6
+            assert abs(model(tf.ones([1, 1])) - 0.6730107) < 1e-6  # gelu(gelu(1))
         assert "tf_gelu" not in sys.modules
         """,
         cwd=tmp_path,

@@ -59,7 +59,12 @@ class Form(abc.ABC):
         return self.limits[x.dtype == tf.float64]
 
     def _clip(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.minimum(tf.maximum(x, -self._limit(x)), self._limit(x))
+        limit = self._limit(x)  # in some versions of XLA, minimum and maximum lose a NaN
+        return tf.where(
+            x < -limit,
+            tf.constant(-limit, x.dtype),
+            tf.where(x > limit, tf.constant(limit, x.dtype), x),
+        )
 
 
 def _polynomial(coefficients: list[float], t: tf.Tensor) -> tf.Tensor:

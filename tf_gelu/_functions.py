@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_gelu._dispatch import run
 from tf_gelu._formulas import FORMS
-from tf_gelu._private import dispatch
+from tf_gelu._private import dispatch, is_keras_symbol
 from tf_gelu._stock import TYPES
 
 _FORM_NAMES: dict[object, str] = {False: "none", None: "none", True: "tanh"}
@@ -25,6 +25,8 @@ def form_name(approximate: object) -> str:
 
 def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
     """`x` as a tensor. A Python number or list takes the type of `like`."""
+    if is_keras_symbol(x):  # tf_keras would convert it, and then record our raw op in the model
+        raise TypeError(f"`{name}` is a KerasTensor. Call this function inside a layer.")
     hint = None if like is None or hasattr(x, "dtype") else like.dtype
     x = tf.convert_to_tensor(x, dtype_hint=hint, name=name)
     if x.dtype not in TYPES:
@@ -90,6 +92,7 @@ def check_same_shape(gate: Any, value: Any) -> None:
         raise ValueError(f"`gate` and `value` must have one shape. Received: {gate} and {value}")
 
 
+@dispatch.add_dispatch_support
 def bias_gelu(
     features: Any, bias: Any, approximate: bool | str = False, name: str | None = None
 ) -> tf.Tensor:
@@ -98,7 +101,9 @@ def bias_gelu(
     Raises:
       ValueError: If the types differ, or `bias` is not a vector as long as that axis.
     """
-    if isinstance(features, tf.RaggedTensor) and features.flat_values.shape.rank != 1:
+    if isinstance(features, tf.RaggedTensor):
+        if features.flat_values.shape.rank == 1:
+            raise ValueError(f"The last axis of `features` is ragged. Received: {features.shape}")
         return tf.ragged.map_flat_values(bias_gelu, features, bias, approximate, name)
     features = _floating(features, "features")
     bias = _floating(bias, "bias", like=features)

@@ -53,9 +53,11 @@ def _geglu_grad(
     form: str, g: Tensor, x: Tensor, v: Tensor, up_x: Tensor, up_v: Tensor
 ) -> Sequence[Tensor]:
     """Of g v f'(x) and g f(x)."""
+    dtype = x.dtype
+    g, x, v, up_x, up_v = map(widen, (g, x, v, up_x, up_v))  # g * v can overflow float16
     sloped, curved = run("GeluGradGrad", form, up_x, g * v, x)
     dx, dg = run("GegluGrad", form, up_v, x, g)
-    return dg + v * sloped, dx + curved, g * sloped
+    return [tf.cast(gradient, dtype) for gradient in (dg + v * sloped, dx + curved, g * sloped)]
 
 
 @_gradient_of("BiasGelu")

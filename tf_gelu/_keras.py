@@ -63,8 +63,8 @@ class GeGLU(_Activation):
 
     @staticmethod
     def _pair(inputs: Any) -> Sequence[Any]:
-        nested = isinstance(inputs, list | tuple) and not isinstance(inputs[0], int | None)
-        if not nested or len(inputs) != 2:
+        two = isinstance(inputs, list | tuple) and len(inputs) == 2
+        if not two or isinstance(inputs[0], int | None):  # the shape of a single matrix
             raise ValueError(f"GeGLU takes a list [gate, value]. Received: {inputs}")
         return list(inputs)
 
@@ -77,11 +77,11 @@ _Symbolic = type(keras.Input((), name="probe"))
 def _gelu_of_symbolic(
     features: Any, approximate: bool | str = False, name: str | None = None
 ) -> Any:
-    return GELU(approximate, name=name, dtype=features.dtype)(features)
+    return GELU(approximate, dtype=features.dtype)(features)
 
 
 @dispatch.dispatch_for_types(geglu, _Symbolic)
 def _geglu_of_symbolic(
     gate: Any, value: Any, approximate: bool | str = False, name: str | None = None
 ) -> Any:
-    return GeGLU(approximate, name=name, dtype=gate.dtype)([gate, value])
+    return GeGLU(approximate, dtype=gate.dtype)([gate, value])

@@ -1,5 +1,6 @@
 """Routes tf.nn.gelu, and with it Keras's own GELU, to tf_gelu.gelu."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +8,22 @@ from typing import Any
 import tensorflow as tf
 
 from tf_gelu._functions import gelu
+from tf_gelu._private import is_keras_symbol
 
 _MODULES = (tf.nn, tf.compat.v2.nn)  # tf_keras uses the second
 _lock = threading.Lock()
 _active: set["Patch"] = set()
 _originals: list[Callable[..., Any]] = []
+
+
+def _stand_in(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Bears the original's name, and leaves it Keras's symbols, so no file mentions tf_gelu."""
+
+    @functools.wraps(original)
+    def routed(features: Any, approximate: bool | str = False, name: str | None = None) -> Any:
+        return (original if is_keras_symbol(features) else gelu)(features, approximate, name)
+
+    return routed
 
 
 class Patch:
@@ -22,7 +34,7 @@ class Patch:
             if not _active:
                 _originals[:] = [module.gelu for module in _MODULES]
                 for module in _MODULES:
-                    module.gelu = gelu
+                    module.gelu = _stand_in(module.gelu)
             _active.add(self)
 
     def undo(self) -> None:

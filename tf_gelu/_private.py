@@ -17,6 +17,11 @@ __all__ = ["context", "dispatch", "eager_mode", "pfor", "record_operation", "sto
 Handler = Callable[..., Any]
 
 
+def is_keras_symbol(x: object) -> bool:
+    """Whether `x` stands for a tensor in a Functional model, of Keras 3 or tf_keras."""
+    return hasattr(x, "_keras_history")
+
+
 def is_registered(op: str) -> bool:
     return op_def_registry.get(op) is not None
 

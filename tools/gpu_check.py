@@ -7,7 +7,6 @@ With --rehearse it does the same on small CPU tensors, with the device code comp
 import argparse
 import ctypes
 import functools
-import importlib.util
 import itertools
 import math
 import os
@@ -54,8 +53,8 @@ def build(device: str) -> Path:
 
 
 class Kernels:
-    def __init__(self, device: str) -> None:
-        self.device, self.library = device, ctypes.CDLL(str(build(device)))
+    def __init__(self, device: str, path: Path) -> None:
+        self.device, self.path, self.library = device, path, ctypes.CDLL(str(path))
         self.library.launch.restype = self.library.why_unusable.restype = ctypes.c_char_p
         self.library.sum_count.restype = ctypes.c_int64
         if why := self.library.why_unusable():
@@ -194,9 +193,9 @@ def check_count(kernels: Kernels, count: int) -> bool:
     return right
 
 
-def sanitize(device: str) -> bool:
-    command = [sys.executable, "-m", "tools.gpu_check", "--layouts-only"]
-    if device == "cpu":
+def sanitize(kernels: Kernels) -> bool:
+    command = [sys.executable, "-m", "tools.gpu_check", "--layouts-of", str(kernels.path)]
+    if kernels.device == "cpu":
         return subprocess.run([*command, "--rehearse"]).returncode == 0
     folder = Path(toolchain.require_cuda().nvcc[0]).resolve().parent
     tool = shutil.which(
@@ -207,16 +206,31 @@ def sanitize(device: str) -> bool:
         return False
     # Without PyTorch's pool, each tensor is an allocation whose ends the tool can watch.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    command = ["timeout", "100", tool, "--error-exitcode=1", "--kernel-name=kns=tf_gelu", *command]
-    return subprocess.run(command, env=environment).returncode == 0
+    command = [
+        "timeout",
+        "120",
+        tool,
+        "--error-exitcode=1",
+        "--kernel-name",
+        "kns=tf_gelu",
+        *command,
+    ]
+    status = subprocess.run(command, env=environment).returncode
+    print("compute-sanitizer:", {0: "clean", 124: "FAILED, out of time"}.get(status, "FAILED"))
+    return status == 0
 
 
 def jax_work(form: str, x: Tensor, g: Tensor) -> list[Callable[[], Any]]:
+    """Forward and backward; nothing if JAX is absent or cannot use this device."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    import jax
+    try:
+        import jax
 
+        arrays = [jax.dlpack.from_dlpack(t) for t in (x, g)]
+    except (ImportError, RuntimeError) as error:
+        print(f"without JAX: {error}")
+        return []
     gelu = functools.partial(jax.nn.gelu, approximate=form == "tanh")
-    arrays = [jax.dlpack.from_dlpack(t) for t in (x, g)]
     forward, backward = jax.jit(gelu), jax.jit(lambda x, g: jax.vjp(gelu, x)[1](g)[0])
     return [functools.partial(forward, arrays[0]), functools.partial(backward, *arrays)]
 
@@ -244,9 +258,7 @@ def benchmark(kernels: Kernels, count: int) -> None:
         )
         pytorch = [functools.partial(torch.nn.functional.gelu, x, approximate=form)]
         pytorch.append(functools.partial(torch.ops.aten.gelu_backward, g, x, approximate=form))
-        peers = {"PyTorch": pytorch} | (
-            {"JAX": jax_work(form, x, g)} if importlib.util.find_spec("jax") else {}
-        )
+        peers = {"PyTorch": pytorch, "JAX": jax_work(form, x, g)}
         for k, (op, (reads, writes)) in enumerate(OPS.items()):
             inputs = [x, g, v][:reads] + [v[0]] * op.startswith("Bias")
             outputs = [y, z][:writes] + [z[0]] * (op == "BiasGeluGrad")
@@ -255,7 +267,8 @@ def benchmark(kernels: Kernels, count: int) -> None:
                 "copy": functools.partial(y.copy_, x),
             }
             seconds = race(
-                work | {name: both[k] for name, both in peers.items() if k < 2}, kernels.device
+                work | {name: both[k] for name, both in peers.items() if k < len(both)},
+                kernels.device,
             )
             rates = {
                 n: (2 if n == "copy" else reads + writes) * x.nbytes / s / 1e9
@@ -270,22 +283,26 @@ def benchmark(kernels: Kernels, count: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="run without a GPU")
-    parser.add_argument("--layouts-only", action="store_true", help="what compute-sanitizer runs")
+    parser.add_argument(
+        "--layouts-of", type=Path, help="what compute-sanitizer runs, on a built library"
+    )
     options = parser.parse_args()
     if not options.rehearse and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU. Use --rehearse to run without one.")
     torch.manual_seed(0)
-    kernels, real = Kernels("cpu" if options.rehearse else "cuda"), not options.rehearse
+    real = not options.rehearse
+    device = "cuda" if real else "cpu"
+    kernels = Kernels(device, options.layouts_of or build(device))
     shapes = [(0, 8), (1, 1), (3, 7), (40, 24)]
-    if options.layouts_only:
+    if options.layouts_of:
         return int(not check_layouts(kernels, shapes))
 
     print(torch.cuda.get_device_name() if real else "Rehearsal on the CPU: the rates mean nothing.")
     passed = check_accuracy(kernels, 1 << 23 if real else 1 << 14)
     passed &= check_layouts(kernels, [*shapes, (1, 1003), (4099, 520) if real else (67, 40)])
     passed &= check_count(kernels, 2**31 + 1 if real else 1001)
+    passed &= sanitize(kernels)
     benchmark(kernels, 1 << 28 if real else 1 << 12)
-    passed &= sanitize(kernels.device)
     print("passed" if passed else "FAILED")
     return int(not passed)
 

@@ -45,14 +45,16 @@ std::optional<Tag> ReadTag(const Node& node) {
 }
 
 bool HasKernels(const tensorflow::Device& device) {
-#ifdef TF_GELU_CUDA
-  if (device.device_type() == tensorflow::DEVICE_GPU) {
-    const absl::Status usable = Gpu::Usable(device);
-    if (!usable.ok()) LOG_FIRST_N(WARNING, 1) << "GELU runs as stock ops: " << usable.message();
-    return usable.ok();
+  if (device.device_type() != tensorflow::DEVICE_GPU) {
+    return device.device_type() == tensorflow::DEVICE_CPU;
   }
+#ifdef TF_GELU_CUDA
+  const std::string why(Gpu::Usable(device).message());
+#else
+  const std::string why = "This build has no CUDA kernels. Reinstall it with TF_GELU_CUDA=1.";
 #endif
-  return device.device_type() == tensorflow::DEVICE_CPU;
+  if (!why.empty()) LOG_FIRST_N(WARNING, 1) << "tf_gelu runs stock ops on the GPU. " << why;
+  return why.empty();
 }
 
 // Whether XLA will compile what it can on this device. One of our ops would split its clusters.

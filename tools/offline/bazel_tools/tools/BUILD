@@ -1,0 +1,1 @@
+platform(name = "host_platform", visibility = ["//visibility:public"])
