@@ -258,7 +258,7 @@ def benchmark(kernels: Kernels, count: int) -> None:
         )
         pytorch = [functools.partial(torch.nn.functional.gelu, x, approximate=form)]
         pytorch.append(functools.partial(torch.ops.aten.gelu_backward, g, x, approximate=form))
-        peers = {"PyTorch": pytorch, "JAX": jax_work(form, x, g)}
+        peers: dict[str, Sequence[Any]] = {"PyTorch": pytorch, "JAX": jax_work(form, x, g)}
         for k, (op, (reads, writes)) in enumerate(OPS.items()):
             inputs = [x, g, v][:reads] + [v[0]] * op.startswith("Bias")
             outputs = [y, z][:writes] + [z[0]] * (op == "BiasGeluGrad")
