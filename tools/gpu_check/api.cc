@@ -1,4 +1,4 @@
-// cc/cuda behind a C function, for tools/gpu_check.py.
+// cc/cuda behind a C function, for kernels.py.
 #include "cc/cuda/launch.h"
 
 #define TF_GELU_EXPORT extern "C" __attribute__((visibility("default")))

@@ -1,0 +1,77 @@
+"""Builds cc/cuda by itself, and calls it on PyTorch tensors."""
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tools import compiler, toolchain
+
+# In the order of cc/math/call.h. For each op: its arrays in and out.
+OPS = {"Gelu": (1, 1), "GeluGrad": (2, 1), "GeluGradGrad": (3, 2), "Geglu": (2, 1)}
+OPS |= {"GegluGrad": (3, 2), "BiasGelu": (1, 1), "BiasGeluGrad": (2, 1)}
+FORMS = ["none", "tanh", "quick"]
+TYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+
+
+class Call(ctypes.Structure):
+    _fields_ = [
+        *[(name, ctypes.c_int) for name in ("op", "form", "type")],
+        *[(name, ctypes.c_int64) for name in ("count", "columns")],
+        ("inputs", ctypes.c_void_p * 3),
+        ("outputs", ctypes.c_void_p * 2),
+        ("sums", ctypes.c_void_p),
+    ]
+
+
+def build(device: str) -> Path:
+    if device == "cuda":
+        os.environ["TF_GELU_CUDA_ARCHS"] = "{}{}".format(*torch.cuda.get_device_capability())
+    cuda, cxx = toolchain.require_cuda(), compiler.Compiler()
+    kernels = compiler.cuda_command(cuda) if device == "cuda" else cxx.cuda_on_host(cuda)
+    commands = [kernels, cxx.command("tools/gpu_check/api.cc")]
+    target = toolchain.ROOT / f"build/gpu_check_{device}.so"
+    return cxx.link(
+        commands, target, "-shared", "-pthread", "-Wl,--exclude-libs=ALL", *cuda.link_flags
+    )
+
+
+class Kernels:
+    def __init__(self, device: str, path: Path) -> None:
+        self.device, self.path, self.library = device, path, ctypes.CDLL(str(path))
+        self.library.launch.restype = self.library.why_unusable.restype = ctypes.c_char_p
+        self.library.sum_count.restype = ctypes.c_int64
+        if why := self.library.why_unusable():
+            sys.exit(why.decode())
+
+    def bind(
+        self, op: str, form: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> Callable[[], Any]:
+        x = inputs[0]
+        call = Call(
+            list(OPS).index(op), FORMS.index(form), TYPES.index(x.dtype), x.numel(), x.shape[-1]
+        )
+        call.inputs[: len(inputs)] = [t.data_ptr() for t in inputs]
+        call.outputs[: len(outputs)] = [t.data_ptr() for t in outputs]
+        sums = x.new_empty(self.library.sum_count(ctypes.byref(call)), dtype=torch.float64)
+        call.sums = sums.data_ptr()
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream if x.is_cuda else None)
+
+        def launch() -> object:
+            if error := self.library.launch(ctypes.byref(call), stream):
+                raise RuntimeError(error.decode())
+            return inputs, outputs, sums  # which thereby stay alive
+
+        return launch
+
+    def run(self, op: str, form: str, *inputs: Tensor, in_place: bool = False) -> list[Tensor]:
+        outputs = [x if in_place else torch.full_like(x, math.nan) for x in inputs[: OPS[op][1]]]
+        outputs += [torch.full_like(inputs[-1], math.nan)] * (op == "BiasGeluGrad")
+        self.bind(op, form, inputs, outputs)()
+        return outputs
