@@ -29,7 +29,7 @@ class Form(abc.ABC):
 
     @abc.abstractmethod
     def lifted(self, x: tf.Tensor, lift: Lift, for_xla: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        """F(x) and F'(x), lifted, within the limits."""
+        """F(x) from the lower limit up, and F'(x) within the limits, both lifted."""
 
     @abc.abstractmethod
     def derivative(self, x: tf.Tensor, order: int) -> tf.Tensor:
@@ -44,7 +44,7 @@ class Form(abc.ABC):
         if not for_xla:
             return self.plain(bounded)
         lift = Lift(x)
-        cdf, _ = self.lifted(self._clip(x), lift, for_xla)
+        cdf, _ = self.lifted(bounded, lift, for_xla)
         return (bounded * lift.undo) * cdf
 
     def slope(self, x: tf.Tensor, for_xla: bool) -> tf.Tensor:
@@ -59,12 +59,8 @@ class Form(abc.ABC):
         return self.limits[x.dtype == tf.float64]
 
     def _clip(self, x: tf.Tensor) -> tf.Tensor:
-        limit = self._limit(x)  # in some versions of XLA, minimum and maximum lose a NaN
-        return tf.where(
-            x < -limit,
-            tf.constant(-limit, x.dtype),
-            tf.where(x > limit, tf.constant(limit, x.dtype), x),
-        )
+        limit = self._limit(x)  # the XLA of TensorFlow 2.19 loses a NaN in minimum(maximum())
+        return -tf.maximum(-tf.maximum(x, -limit), -limit)
 
 
 def _polynomial(coefficients: list[float], t: tf.Tensor) -> tf.Tensor:

@@ -25,10 +25,11 @@ def form_name(approximate: object) -> str:
 
 def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
     """`x` as a tensor. A Python number or list takes the type of `like`."""
-    if is_keras_symbol(x):  # tf_keras would convert it, and then record our raw op in the model
-        raise TypeError(f"`{name}` is a KerasTensor. Call this function inside a layer.")
-    hint = None if like is None or hasattr(x, "dtype") else like.dtype
-    x = tf.convert_to_tensor(x, dtype_hint=hint, name=name)
+    if not isinstance(x, tf.Tensor):
+        if is_keras_symbol(x):  # tf_keras would convert it, and then record our raw op in the model
+            raise TypeError(f"`{name}` is a KerasTensor. Call this function inside a layer.")
+        hint = None if like is None or hasattr(x, "dtype") else like.dtype
+        x = tf.convert_to_tensor(x, dtype_hint=hint, name=name)
     if x.dtype not in TYPES:
         raise ValueError(
             f"`{name}.dtype` must be a floating point type: float16, bfloat16, float32 or float64. "

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_gelu._formulas import FORMS
 
-TYPES = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+TYPES = {tf.float16, tf.bfloat16, tf.float32, tf.float64}
 
 
 def widen(x: tf.Tensor) -> tf.Tensor:
