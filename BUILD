@@ -1,7 +1,7 @@
 load("@tf_gelu_environment//:facts.bzl", "FACTS")
-load("//:tools/rules.bzl", "object", "shared_library", "wheel")
+load("//:build_support/rules.bzl", "object", "shared_library", "wheel")
 load(
-    "//:tools/sources.bzl",
+    "//:build_support/sources.bzl",
     "CPU_SOURCES",
     "CUDA_SOURCE",
     "CXX_FLAGS",
@@ -47,9 +47,9 @@ CUDA_SOURCES = [CUDA_SOURCE] if CUDA else []
 [object(
     name = source + "_object",
     src = source,
-    hdrs = glob(["cc/ops/*.h"]) + ["cc/cpu/loops.h", "cc/cpu/run.h", "cc/cuda/launch.h", "cc/math/call.h"],
+    hdrs = glob(["cc/**/*.h"]),
     command = CXX + TENSORFLOW_FLAGS + FACTS["tensorflow_flags"] + (["-DTF_GELU_CUDA"] if CUDA else []),
-) for source in OP_SOURCES]
+) for source in glob(OP_SOURCES)]
 
 shared_library(
     name = "kernels",
@@ -57,7 +57,7 @@ shared_library(
     data = [EXPORTS],
     file_name = FACTS["library"],
     libraries = (CUDA["link_flags"] if CUDA else []) + ["-L" + FACTS["tensorflow"]] + TENSORFLOW_LIBRARIES,
-    objects = ["loops_" + name for name in LOOPS] + [source + "_object" for source in CPU_SOURCES + CUDA_SOURCES + OP_SOURCES],
+    objects = ["loops_" + name for name in LOOPS] + [source + "_object" for source in CPU_SOURCES + CUDA_SOURCES + glob(OP_SOURCES)],
 )
 
 wheel(
@@ -67,10 +67,10 @@ wheel(
         "README.md",
         "pyproject.toml",
         "tf_gelu/py.typed",
-        "tools/__init__.py",
-        "tools/sources.bzl",
-        "tools/toolchain.py",
-        "tools/wheel.py",
+        "build_support/__init__.py",
+        "build_support/sources.bzl",
+        "build_support/toolchain.py",
+        "build_support/wheel.py",
     ],
     file_name = FACTS["wheel"],
     library = ":kernels",

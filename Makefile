@@ -1,7 +1,7 @@
 # `make demo` and `make test` set up .venv themselves.
 PYTHON ?= python3
 BIN := .venv/bin
-CPP := $(shell find cc tools tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
+CPP := $(shell find cc verify tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
 .PHONY: demo test lint benchmark build
 
@@ -24,7 +24,7 @@ benchmark: build
 
 # Compiles what has changed, and leaves the library in tf_gelu/.
 build: .venv/ready
-	$(BIN)/python -m tools.compiler
+	$(BIN)/python -m build_support.compiler
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -9,8 +9,8 @@ from pathlib import Path
 import nox
 
 sys.path.insert(0, str(Path(__file__).parent))
-from tools import toolchain
-from tools.toolchain import CONFIG, ROOT
+from build_support import toolchain
+from build_support.toolchain import CONFIG, ROOT
 
 VERSIONS = CONFIG.TENSORFLOW_VERSIONS
 RELEASE = ROOT / "dist" / toolchain.wheel_name()
@@ -31,7 +31,7 @@ def pip(session: nox.Session, *arguments: str | Path) -> None:
 def leave_checkout(session: nox.Session) -> None:
     """Moves to a folder that has the tests, but no tf_gelu other than the installed one."""
     folder = Path(session.create_tmp()).resolve()
-    for name in ("tests", "tools", "benchmarks", "examples", "docs"):
+    for name in ("tests", "build_support", "tools", "verify", "benchmarks", "examples", "docs"):
         shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
     for name in ("README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)
@@ -72,7 +72,7 @@ def release(session: nox.Session) -> None:
             libraries.append(wheel.extract(f"tf_gelu/kernels-tf{version}.so", folder))
     RELEASE.parent.mkdir(exist_ok=True)
     requirement = toolchain.ANY_TENSORFLOW
-    session.run("python", "-m", "tools.wheel", str(RELEASE), requirement, *libraries)
+    session.run("python", "-m", "build_support.wheel", str(RELEASE), requirement, *libraries)
 
     session.run("python", "-m", "pip", "uninstall", "--yes", "tensorflow-cpu")
     session.install(f"tensorflow=={VERSIONS[0]}.*", str(RELEASE))

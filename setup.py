@@ -10,7 +10,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 sys.path.insert(0, str(Path(__file__).parent))
-from tools import compiler, toolchain
+from build_support import compiler, toolchain
 
 # pip hides that environment from the build through PYTHON* variables, which -E ignores.
 SHOW_PATH = [sys.executable, "-E", "-c", "import json, sys; print(json.dumps(sys.path))"]

@@ -70,7 +70,7 @@ def errors(module: str, builder: str, *arguments: str, form: str) -> list[float]
     """The worst float32 error in ULPs of a kernel, in each of 80 stretches of the ramp."""
     from importlib import import_module
 
-    from tests import reference
+    from verify import reference
 
     cell = {
         "form": form,

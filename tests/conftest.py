@@ -2,7 +2,7 @@ import hypothesis
 import pytest
 import tensorflow as tf
 
-from tests import reference
+from verify import reference
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("quick")

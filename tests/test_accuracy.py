@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests import reference
 from tests.helpers import gelu_derivatives, normal
+from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
 LIMITS = [4, 4, 8]  # ULPs of value, slope and curvature

@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests import reference
 from tests.helpers import gelu_derivatives, normal
 from tf_gelu import raw_ops
+from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 import tf_gelu
-from tests import reference
 from tests.helpers import assert_fused, derivatives, gelu_derivatives, normal
+from verify import reference
 
 on_each_device = pytest.mark.usefixtures("device")
 

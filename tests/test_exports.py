@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests import reference
 from tests.helpers import assert_fused, python
+from verify import reference
 
 FIXTURES = Path(__file__).parent / "fixtures"
 X = np.linspace(-4, 4, 64, dtype=np.float32).reshape(16, 4)

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests import reference
 from tests.helpers import assert_fused, derivatives, normal
+from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests import reference
 from tests.helpers import STOCK_OPS, assert_fused, derivatives, executed_ops, normal
 from tf_gelu import _private
+from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from build_support import toolchain
 from tests.helpers import ROOT, python
 from tf_gelu import _loader, _private
-from tools import toolchain
 
 LIBRARY = next(iter(_loader.LIBRARIES.values()))
 
@@ -90,7 +90,7 @@ def test_unknown_instruction_set():
     ],
 )
 def test_a_build_without_its_tools(environment, message):
-    command = [sys.executable, "-m", "tools.compiler"]
+    command = [sys.executable, "-m", "build_support.compiler"]
     build = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
     )

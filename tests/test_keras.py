@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests import reference
 from tests.helpers import normal, python
+from verify import reference
 
 keras = tf.keras
 Dense = keras.layers.Dense
@@ -84,7 +84,7 @@ def test_every_spelling_loads_in_a_new_process(tmp_path):
     python(
         """
         import sys, numpy as np, tensorflow as tf, tf_gelu
-        from tests import reference
+        from verify import reference
 
         x = np.float32([[-3, 1, 2]])
         model = tf.keras.models.load_model(sys.argv[1])

@@ -12,12 +12,14 @@ import sys
 import pytest
 
 from benchmarks import results
-from tools import compiler, fit, sweep, toolchain
-from tools.toolchain import ROOT
+from build_support import compiler, toolchain
+from build_support.toolchain import ROOT
+from tools import fit
+from verify import programs, sweep
 
 pytestmark = pytest.mark.native
 
-# ULPs of value, slope and curvature, just above the worst that `python -m tools.sweep` finds.
+# ULPs of value, slope and curvature, just above the worst that `python -m verify.sweep` finds.
 LIMITS = {
     "float32": {"none": [2.55, 3.1, 2.95], "tanh": [3.1, 3.65, 6.4], "quick": [2.8, 2.95, 4.9]},
     "float64": {"none": [3.1, 2.75, 2.95], "tanh": [2.15, 3.35, 6.2], "quick": [2.85, 3.1, 4.6]},
@@ -57,9 +59,7 @@ def check_sweep(command, stride, samples):
 
 
 def test_sweep(tmp_path, cuda):
-    program = compiler.build_program(
-        "tools/sweep.cc", tmp_path / "sweep", compiler.Compiler(), cuda
-    )
+    program = programs.build("verify/sweep.cc", tmp_path / "sweep", compiler.Compiler(), cuda)
     assert ("cuda-on-host" in check_sweep([program], 1009, 100_000)) == bool(cuda)
 
 
@@ -74,13 +74,13 @@ def test_sweep_on_an_emulated_processor(machine, cpu, backends, tmp_path):
         cross = need(shutil.which(f"{machine}-linux-gnu-g++"), f"g++ for {machine}")
         cxx = compiler.Compiler([cross], machine)
         command += ["-L", f"/usr/{machine}-linux-gnu"]
-    program = compiler.build_program("tools/sweep.cc", tmp_path / "sweep", cxx, None)
+    program = programs.build("verify/sweep.cc", tmp_path / "sweep", cxx, None)
     assert check_sweep([*command, program], 20_011, 4000) == backends
 
 
 def test_all_lengths_and_alignments_under_sanitizers(tmp_path, cuda):
     cxx = compiler.Compiler(flags=SANITIZERS)
-    program = compiler.build_program("tests/cc/arrays_test.cc", tmp_path / "test", cxx, cuda)
+    program = programs.build("tests/native/arrays_test.cc", tmp_path / "test", cxx, cuda)
     output = subprocess.run([program], capture_output=True, text=True)
     assert output.returncode == 0, output
     assert ("cuda-on-host" in output.stdout) == bool(cuda)
@@ -88,7 +88,7 @@ def test_all_lengths_and_alignments_under_sanitizers(tmp_path, cuda):
 
 def test_cuda_huge_counts_and_driver_messages(tmp_path, cuda):
     cxx = compiler.Compiler(flags=["-O0"])
-    command = cxx.cuda_on_host(need(cuda, "nvcc"), "tests/cc/cuda_test.cc")
+    command = programs.cuda_on_host(cxx, need(cuda, "nvcc"), "tests/native/cuda_test.cc")
     assert subprocess.check_output([cxx.link([command], tmp_path / "test")]) == b"passed\n"
 
 
@@ -132,7 +132,7 @@ def test_gpu_check_rehearsal(cuda):
     need(cuda, "nvcc")
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs PyTorch")
-    command = [sys.executable, "-m", "tools.gpu_check", "--rehearse"]
+    command = [sys.executable, "-m", "verify.gpu_check", "--rehearse"]
     assert subprocess.check_output(command, cwd=ROOT, text=True).endswith("passed\n")
 
 

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests import reference
 from tests.helpers import derivatives, gelu_derivatives, normal, python
+from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -92,7 +92,8 @@ def test_auto_clustering_and_a_late_import():
         import numpy as np, tensorflow as tf
         tf.function(tf.tanh, jit_compile=True)(1.0)
         import tf_gelu
-        from tests import helpers, reference
+        from tests import helpers
+        from verify import reference
 
         x = reference.inputs("float32")
         for form in reference.FORMS:

@@ -1,6 +1,6 @@
 """Runs one of our ops: as its kernel when eager, and as tagged stock ops when traced.
 
-The graph pass in cc/ops/fuse_tags.cc turns a tag back into the kernel.
+The graph pass in cc/graph/fuse_tags.cc turns a tag back into the kernel.
 """
 
 import os

@@ -5,7 +5,7 @@
 // slope at -a over its factor 1 - a/root. That replaces the division and the long polynomial of
 // cc/math/exact.h. The pieces cover the whole tail, so every input takes the same time.
 //
-// Worst errors in ULPs, from `python -m tools.sweep`:
+// Worst errors in ULPs, from `python -m verify.sweep`:
 //                  value                   slope
 //   float32        1.65 at -2.7818363      2.49 at -8.232464
 #pragma once

@@ -6,7 +6,7 @@
 //   curvature  (2 - a²) φ(a)
 // The polynomials V and S stand in the exponent, where their rounding errors do little harm.
 //
-// Worst errors in ULPs on any instruction set (float64: of samples), from `python -m tools.sweep`:
+// Worst errors in ULPs on any instruction set (float64: of samples), from `python -m verify.sweep`:
 //                  value                   slope                   curvature
 //   float32        2.51 at -0.33701533     3.05 at -4.5420904      2.91 at -7.2025375
 //   float64        3.04 at -8.54426674     2.70 at -34.0799124     2.92 at -10.1589866

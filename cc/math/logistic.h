@@ -5,7 +5,7 @@
 //   slope      D or 1 - D, where D = q (1 - a z' (1 - q))
 //   curvature  q (1 - q) (2 z' + a z'' - a z'² (1 - 2q))
 //
-// Worst errors in ULPs on any instruction set (float64: of samples), from `python -m tools.sweep`:
+// Worst errors in ULPs on any instruction set (float64: of samples), from `python -m verify.sweep`:
 //                  value                   slope                   curvature
 //   tanh float32   3.04 at -4.9128695      3.63 at -5.6502047      6.32 at -3.958338
 //   tanh float64   2.11 at -2.75813075     3.31 at -8.30616167     6.10 at -10.0742075

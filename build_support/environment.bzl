@@ -19,8 +19,8 @@ def _environment(ctx):
 environment = repository_rule(
     implementation = _environment,
     attrs = {
-        "_script": attr.label(default = "//:tools/toolchain.py"),
-        "_sources": attr.label(default = "//:tools/sources.bzl"),
+        "_script": attr.label(default = "//:build_support/toolchain.py"),
+        "_sources": attr.label(default = "//:build_support/sources.bzl"),
         "_version": attr.label(default = "//:tf_gelu/__init__.py"),
     },
     environ = ["CXX", "NVCC", "PATH", "PYTHONPATH", "TF_GELU_CUDA", "TF_GELU_CUDA_ARCHS"],

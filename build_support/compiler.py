@@ -1,4 +1,4 @@
-"""Compiles the library for pip, and the programs that check it. Objects are kept in build/."""
+"""Compiles the library for pip. Objects are kept in build/."""
 
 import concurrent.futures
 import dataclasses
@@ -13,8 +13,8 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools import toolchain
-from tools.toolchain import CONFIG, ROOT
+from build_support import toolchain
+from build_support.toolchain import CONFIG, ROOT
 
 OBJECTS = ROOT / "build/objects"
 STRICT = os.environ.get("TF_GELU_WERROR") == "1"
@@ -28,7 +28,7 @@ def run(command: Sequence[str | Path]) -> None:
 def with_headers(source: Path) -> str:
     """The text of a file and of our headers that it includes."""
     text = source.read_text(encoding="utf-8")
-    headers = re.findall(r'^#include "((?:cc|tools)/.*)"', text, re.MULTILINE)
+    headers = re.findall(r'^#include "((?:cc|verify)/.*)"', text, re.MULTILINE)
     return text + "".join(with_headers(ROOT / header) for header in headers)
 
 
@@ -63,17 +63,6 @@ class Compiler:
         ]
         return loops + [self.command(source) for source in CONFIG.CPU_SOURCES]
 
-    def cuda_on_host(
-        self, cuda: toolchain.Cuda, source: str = "tools/cuda_on_host.cc"
-    ) -> list[str]:
-        return self.command(
-            source,
-            *cuda.include_flags,
-            "-Wno-unknown-pragmas",
-            "-Wno-maybe-uninitialized",
-            "-fno-strict-aliasing",
-        )
-
     def link(self, commands: list[list[str]], target: Path, *flags: str) -> Path:
         # A source with TensorFlow's headers takes most of a gigabyte to compile.
         with concurrent.futures.ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
@@ -95,20 +84,10 @@ def build_library(tensorflow: toolchain.TensorFlow, folder: Path) -> Path:
     if cuda:
         flags.append("-DTF_GELU_CUDA")
         commands, libraries = [cuda_command(cuda)], cuda.link_flags + libraries
-    commands += [compiler.command(source, *flags) for source in CONFIG.OP_SOURCES]
+    sources = sorted(path for pattern in CONFIG.OP_SOURCES for path in ROOT.glob(pattern))
+    commands += [compiler.command(str(path.relative_to(ROOT)), *flags) for path in sources]
     commands += compiler.cpu_commands()
     return compiler.link(commands, folder / tensorflow.library, *CONFIG.LINK_FLAGS, *libraries)
-
-
-def build_program(
-    source: str, target: Path, compiler: Compiler, cuda: toolchain.Cuda | None
-) -> Path:
-    """Links `source` with the backends of tools/backends.h."""
-    commands = [*compiler.cpu_commands(), compiler.command(source)]
-    if cuda:
-        commands[-1] = compiler.command(source, "-DTF_GELU_CUDA_ON_HOST")
-        commands.insert(0, compiler.cuda_on_host(cuda))
-    return compiler.link(commands, target, "-pthread")
 
 
 if __name__ == "__main__":

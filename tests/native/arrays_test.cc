@@ -7,8 +7,8 @@
 #include <random>
 
 #include "cc/cpu/table.h"
-#include "tools/backends.h"
-#include "tools/reference.h"
+#include "verify/backends.h"
+#include "verify/reference.h"
 
 namespace tf_gelu {
 namespace {

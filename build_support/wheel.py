@@ -1,7 +1,7 @@
 """Packs the Python files and finished libraries into a wheel, for Bazel and for releases.
 
 Uses the standard library alone (Python 3.11), since Bazel's build may not download anything.
-Usage: python -m tools.wheel WHEEL REQUIREMENT LIBRARY...
+Usage: python -m build_support.wheel WHEEL REQUIREMENT LIBRARY...
 """
 
 import base64
@@ -12,8 +12,8 @@ from pathlib import Path
 
 import tomllib
 
-from tools import toolchain
-from tools.toolchain import ROOT
+from build_support import toolchain
+from build_support.toolchain import ROOT
 
 
 def metadata(requirement: str) -> str:

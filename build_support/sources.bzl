@@ -1,8 +1,8 @@
-"""What is compiled, and how. Both Starlark and Python: BUILD loads it, tools/compiler.py runs it."""
+"""What is compiled, and how. Both Starlark and Python: BUILD loads it, build_support/compiler.py runs it."""
 
 TENSORFLOW_VERSIONS = ["2.19", "2.20", "2.21", "2.22"]
 
-OP_SOURCES = ["cc/ops/fuse_tags.cc", "cc/ops/kernels.cc", "cc/ops/schemas.cc"]
+OP_SOURCES = ["cc/graph/*.cc", "cc/ops/*.cc"]  # patterns; only these include TensorFlow
 CPU_SOURCES = ["cc/cpu/instruction_sets.cc", "cc/cpu/run.cc", "cc/cpu/table.cc"]
 LOOP_SOURCE = "cc/cpu/loops.cc"  # once per instruction set
 CUDA_SOURCE = "cc/cuda/launch.cu"

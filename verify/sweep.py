@@ -1,4 +1,4 @@
-"""`python -m tools.sweep` tries all 2^32 float32 inputs, and stores the worst errors."""
+"""`python -m verify.sweep` tries all 2^32 float32 inputs, and stores the worst errors."""
 
 import csv
 import platform
@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import results
-from tools import compiler, toolchain
+from build_support import compiler, toolchain
+from verify import programs
 
 FLOAT64_SAMPLES = 8_000_000
 
@@ -16,7 +17,7 @@ FLOAT64_SAMPLES = 8_000_000
 def sweep(
     command: Sequence[str | Path], stride: int, samples: int, inputs: Sequence[float] = ()
 ) -> list[dict[str, Any]]:
-    """Runs a build of tools/sweep.cc."""
+    """Runs a build of verify/sweep.cc."""
     output = subprocess.check_output([*command, *map(repr, [stride, samples, *inputs])], text=True)
     return [
         row | {"order": int(row["order"]), "ulps": float(row["ulps"]), "input": float(row["input"])}
@@ -26,7 +27,7 @@ def sweep(
 
 if __name__ == "__main__":
     target = toolchain.ROOT / f"build/sweep-{platform.machine()}"
-    program = compiler.build_program("tools/sweep.cc", target, compiler.Compiler(), cuda=None)
+    program = programs.build("verify/sweep.cc", target, compiler.Compiler(), cuda=None)
     rows = sweep([program], 1, FLOAT64_SAMPLES)
     for row in rows:
         print(

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tools import compiler, toolchain
+from build_support import compiler, toolchain
+from verify import programs
 
 # In the order of cc/math/call.h. For each op: its arrays in and out.
 OPS = {"Gelu": (1, 1), "GeluGrad": (2, 1), "GeluGradGrad": (3, 2), "Geglu": (2, 1)}
@@ -34,8 +35,8 @@ def build(device: str) -> Path:
     if device == "cuda":
         os.environ["TF_GELU_CUDA_ARCHS"] = "{}{}".format(*torch.cuda.get_device_capability())
     cuda, cxx = toolchain.require_cuda(), compiler.Compiler()
-    kernels = compiler.cuda_command(cuda) if device == "cuda" else cxx.cuda_on_host(cuda)
-    commands = [kernels, cxx.command("tools/gpu_check/api.cc")]
+    kernels = compiler.cuda_command(cuda) if device == "cuda" else programs.cuda_on_host(cxx, cuda)
+    commands = [kernels, cxx.command("verify/gpu_check/api.cc")]
     target = toolchain.ROOT / f"build/gpu_check_{device}.so"
     return cxx.link(
         commands, target, "-shared", "-pthread", "-Wl,--exclude-libs=ALL", *cuda.link_flags

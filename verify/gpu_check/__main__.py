@@ -1,6 +1,6 @@
 """Checks and times the CUDA kernels on a card. Needs nvcc and PyTorch, and no TensorFlow.
 
-`python -m tools.gpu_check` compares every op with float64, runs compute-sanitizer, and prints GB/s.
+`python -m verify.gpu_check` compares every op with float64, runs compute-sanitizer, and prints GB/s.
 With --rehearse it does the same on small CPU tensors, with the device code compiled for the host.
 """
 
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
-from tools.gpu_check.correctness import check_accuracy, check_count, check_layouts, sanitize
-from tools.gpu_check.kernels import Kernels, build
-from tools.gpu_check.speed import benchmark
+from verify.gpu_check.correctness import check_accuracy, check_count, check_layouts, sanitize
+from verify.gpu_check.kernels import Kernels, build
+from verify.gpu_check.speed import benchmark
 
 
 def main() -> int:

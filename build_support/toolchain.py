@@ -16,7 +16,7 @@ import types
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-CONFIG = types.SimpleNamespace(**runpy.run_path(str(ROOT / "tools/sources.bzl")))
+CONFIG = types.SimpleNamespace(**runpy.run_path(str(ROOT / "build_support/sources.bzl")))
 
 
 class BuildError(SystemExit):

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tools import toolchain
-from tools.gpu_check.kernels import FORMS, OPS, TYPES, Kernels
+from build_support import toolchain
+from verify.gpu_check.kernels import FORMS, OPS, TYPES, Kernels
 
 
 def terms(form: str, x: Tensor, order: int) -> tuple[Tensor, Tensor]:
@@ -124,7 +124,7 @@ def check_count(kernels: Kernels, count: int) -> bool:
 
 
 def sanitize(kernels: Kernels) -> bool:
-    command = [sys.executable, "-m", "tools.gpu_check", "--layouts-of", str(kernels.path)]
+    command = [sys.executable, "-m", "verify.gpu_check", "--layouts-of", str(kernels.path)]
     if kernels.device == "cpu":
         return subprocess.run([*command, "--rehearse"]).returncode == 0
     folder = Path(toolchain.require_cuda().nvcc[0]).resolve().parent

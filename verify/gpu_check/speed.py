@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tools.gpu_check.kernels import FORMS, OPS, TYPES, Kernels
+from verify.gpu_check.kernels import FORMS, OPS, TYPES, Kernels
 
 
 def jax_work(form: str, x: Tensor, g: Tensor) -> list[Callable[[], Any]]:

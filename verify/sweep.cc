@@ -10,8 +10,8 @@
 #include <random>
 #include <thread>
 
-#include "tools/backends.h"
-#include "tools/reference.h"
+#include "verify/backends.h"
+#include "verify/reference.h"
 
 namespace tf_gelu {
 namespace {

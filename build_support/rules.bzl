@@ -44,7 +44,7 @@ shared_library = rule(
 
 def _wheel(ctx):
     output = ctx.actions.declare_file(ctx.attr.file_name)
-    command = [ctx.attr.python, "-B", "-m", "tools.wheel", output.path, ctx.attr.requirement]
+    command = [ctx.attr.python, "-B", "-m", "build_support.wheel", output.path, ctx.attr.requirement]
     return _run(ctx, "Wheel", command + [ctx.file.library.path], [ctx.file.library] + ctx.files.srcs, output)
 
 wheel = rule(
