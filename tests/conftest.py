@@ -1,7 +1,10 @@
+import os
+
 import hypothesis
 import pytest
 import tensorflow as tf
 
+from tf_gelu import _library
 from verify import reference
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
@@ -32,3 +35,26 @@ def dtype(request):
 def mode(request):
     """Wraps a function so that it runs eagerly or traced."""
     return tf.function if request.param == "graph" else lambda function: function
+
+
+@pytest.fixture(params=["grappler", "no grappler"])
+def grappler(request):
+    off = request.param == "no grappler"
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": off})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+@pytest.fixture
+def has_kernels():
+    return _library.module is not None
+
+
+def pytest_runtest_setup(item):
+    """`nox -s no_library` sets this variable. Without it a missing library fails the tests."""
+    if os.environ.get("TF_GELU_TEST_NO_LIBRARY"):
+        assert _library.module is None
+        if item.get_closest_marker("kernels"):
+            pytest.skip("needs the kernels")
+    else:
+        assert _library.module, _library.failure

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 import tf_gelu
+from tf_gelu import _library, _tf_internals
 
 ROOT = Path(__file__).parents[1]
 STOCK_OPS = {"Erfc", "Exp", "Tanh", "Sigmoid", "Pow"}
@@ -50,13 +51,35 @@ def executed_ops(action):
 
 
 def assert_fused(action, *ops):
+    """Runs `action`, and where there are kernels, checks that `ops` ran and no stock formula."""
+    if not _library.module:
+        action()
+        return
     ran = executed_ops(action)
     assert set(ops) <= set(ran)
     assert not STOCK_OPS & set(ran)
 
 
-def start_python(code, *arguments, cwd=ROOT, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+def rewritten(function, *arguments):
+    """The nodes that TensorFlow runs for a function, once all graph passes are done."""
+    context = _tf_internals.context()
+    context.enable_graph_collection()
+    try:
+        tf.function(function, autograph=False)(*arguments)
+        graphs = context.export_run_metadata().function_graphs
+    finally:
+        context.disable_graph_collection()
+    return [node for graph in graphs[-1].partition_graphs for node in graph.node]
+
+
+def op_types(nodes):
+    """Counts the nodes that compute something."""
+    idle = {"_Arg", "_Retval", "Const", "Identity", "NoOp", "ReadVariableOp"}
+    return collections.Counter(node.op for node in nodes if node.op not in idle)
+
+
+def start_python(code, *arguments, first="", cwd=ROOT, **environment):
+    command = [sys.executable, "-c", f"{first}\n{textwrap.dedent(code)}", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **pipes)
 

@@ -8,11 +8,13 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import gelu_derivatives, normal
+from tests.helpers import gelu_derivatives, normal, python
 from tf_gelu import raw_ops
 from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
+kernels = pytest.mark.kernels
+TRUE = tf.constant(True)
 
 
 def test_signature_is_that_of_tf_nn_gelu():
@@ -28,10 +30,13 @@ def test_signature_is_that_of_tf_nn_gelu():
         (tf_gelu.gelu, "none"),
         (lambda x: tf_gelu.gelu(x, True), "tanh"),
         (lambda x: tf_gelu.gelu(features=x, approximate=np.False_, name="mine"), "none"),
+        (lambda x: tf_gelu.gelu(x, TRUE), "tanh"),
         (tf_gelu.gelu_tanh, "tanh"),
         (tf_gelu.gelu_quick, "quick"),
-        (lambda x: raw_ops.Gelu(features=x), "none"),
-        (lambda x: raw_ops.Gelu(features=x, approximate="quick"), "quick"),
+        pytest.param(lambda x: raw_ops.Gelu(features=x), "none", marks=kernels),
+        pytest.param(
+            lambda x: raw_ops.Gelu(features=x, approximate="quick"), "quick", marks=kernels
+        ),
     ],
 )
 @pytest.mark.parametrize("make", [list, np.array, tf.Variable])
@@ -53,6 +58,7 @@ def test_any_shape_in_a_function_of_unknown_rank(shape, dtype):
             np.testing.assert_allclose(got.numpy().astype(float), expected, rtol=1e-2)
 
 
+@kernels
 def test_static_shapes():
     @tf.function(input_signature=[tf.TensorSpec([None, 3]), tf.TensorSpec([2, None])])
     def shapes(a, b):
@@ -77,6 +83,7 @@ def test_unknown_forms(form):
         assert repr(form) in str(error.value)
 
 
+@kernels
 def test_the_kernels_check_their_operands():
     a, b = tf.ones([2, 3]), tf.ones([3, 2])
     for attempt in (
@@ -124,9 +131,35 @@ def test_many_python_threads(mode):
         assert np.array(got).tobytes() == np.array(step(*case)).tobytes()
 
 
+@kernels
 def test_count_kernels(mode):
     with tf_gelu.count_kernels() as counts:
         mode(gelu_derivatives)(normal(3), "none", 1)
         tf_gelu.gelu(tf.zeros([0]))
         tf.nn.gelu(1.0)
     assert counts == {"Gelu": 1, "GeluGrad": 1}
+
+
+def test_reference_variables():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        v = tf.compat.v1.Variable([1.0], use_resource=False)
+        results = [tf_gelu.gelu(v), tf_gelu.geglu(v, v), tf_gelu.bias_gelu(v - 1, v)]
+        results += [tf_gelu.gelu(v.assign_add([0.0])), *tf.gradients(results[0], v)]
+        session.run(v.initializer)
+        expected = [[0.8413447461]] * 4 + [[1.083315471]]
+        np.testing.assert_allclose(session.run(results), expected, rtol=1e-6)
+
+
+def test_weak_types_stay_weak():
+    python(
+        """
+        import tensorflow as tf, tf_gelu
+        tf.experimental.numpy.experimental_enable_numpy_behavior(dtype_conversion_mode="safe")
+        stock, half = tf.nn.gelu, tf.constant(1, tf.float16)
+        tf_gelu.patch()
+        for x in tf.constant([1.0]), [1.0], tf.constant([1.0], tf.float32):
+            for gelu in tf_gelu.gelu, tf.nn.gelu, tf.function(tf_gelu.gelu):
+                assert type(gelu(x)) is type(stock(x)) and abs(gelu(x) - stock(x)) < 1e-6
+        assert (tf_gelu.gelu(tf.constant([1.0])) * half).dtype == tf.float16
+        """
+    )

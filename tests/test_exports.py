@@ -130,3 +130,27 @@ def test_onnx(form, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (got,) = session.run(None, {session.get_inputs()[0].name: X})
     np.testing.assert_allclose(got, all_ops(form), atol=1e-5, rtol=1e-5)
+
+
+def test_without_tf_gelu_nan_has_a_nan_gradient_and_shapes_are_checked(tmp_path):
+    module, unknown = tf.Module(), tf.TensorSpec(None)
+    module.gelu = tf.function(
+        lambda x: [tf_gelu.gelu(x, form) for form in reference.FORMS], input_signature=[unknown]
+    )
+    module.geglu = tf.function(lambda a, b: tf_gelu.geglu(a, b), input_signature=[unknown] * 2)
+    module.bias = tf.function(lambda a, b: tf_gelu.bias_gelu(a, b), input_signature=[unknown] * 2)
+    tf.saved_model.save(module, str(tmp_path))
+    python(
+        """
+        import sys, numpy as np, pytest, tensorflow as tf
+        model, x = tf.saved_model.load(sys.argv[1]), tf.Variable([np.nan, -np.inf])
+        with tf.GradientTape(persistent=True) as tape:
+            results = model.gelu(x)
+        for y in results:
+            np.testing.assert_array_equal([y, tape.gradient(y, x)], [[np.nan, 0]] * 2)
+        for function, shapes in (model.geglu, ([1, 4], [4])), (model.bias, ([2, 4], [1, 4])):
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                function(*map(tf.ones, shapes))
+        """,
+        tmp_path,
+    )

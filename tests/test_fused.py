@@ -1,5 +1,7 @@
 """geglu and bias_gelu."""
 
+import itertools
+
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
@@ -115,6 +117,11 @@ MISFITS = [
     (tf_gelu.geglu, (2, 3), (1, 3)),
     (tf_gelu.geglu, (2, 1), (2, 3)),
     (tf_gelu.geglu, (2, 3), (3,)),
+    (tf_gelu.geglu, (1, 4), (4,)),
+    (tf_gelu.geglu, (0, 3), (0, 1)),
+    (tf_gelu.geglu, (4,), (2,)),
+    (tf_gelu.bias_gelu, (2, 3), (3, 1)),
+    (tf_gelu.bias_gelu, (2, 1), ()),
     (tf_gelu.bias_gelu, (2, 3), (1,)),
     (tf_gelu.bias_gelu, (2, 1), (3,)),
     (tf_gelu.bias_gelu, (2, 3), (1, 3)),
@@ -129,10 +136,10 @@ def test_nothing_is_broadcast(function, first, second):
         function(a, b)
     assert str(first) in str(error.value)
     assert str(second) in str(error.value)
-    for jit in (False, True):
-        unknown = [tf.TensorSpec([None] * len(shape)) for shape in (first, second)]
+    known_ranks = [tf.TensorSpec([None] * len(shape)) for shape in (first, second)]
+    for jit, specs in itertools.product([False, True], [known_ranks, [tf.TensorSpec(None)] * 2]):
         with pytest.raises((ValueError, tf.errors.InvalidArgumentError)):
-            tf.function(function, input_signature=unknown, jit_compile=jit)(a, b)
+            tf.function(function, input_signature=specs, jit_compile=jit)(a, b)
 
 
 @pytest.mark.parametrize("function", [tf_gelu.geglu, tf_gelu.bias_gelu])

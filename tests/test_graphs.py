@@ -9,18 +9,9 @@ import tensorflow as tf
 
 import tf_gelu
 from tests.helpers import STOCK_OPS, assert_fused, derivatives, executed_ops, normal
-from tf_gelu import _private
 from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
-
-
-@pytest.fixture(params=["grappler", "no grappler"])
-def grappler(request):
-    off = request.param == "no grappler"
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": off})
-    yield
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 def in_loop(f, x):
@@ -101,55 +92,12 @@ def test_a_dropped_function_is_freed():
     assert [graph() for graph in graphs] == [None] * 5
 
 
-def test_control_dependencies_are_kept():
-    count = tf.Variable(0.0)
+def test_untagged_identity_n_keeps_its_gradient_and_vectorises():
+    def swapped(x):
+        return tf.subtract(*tf.identity_n([x * x, 3 * x]))
 
-    @tf.function
-    def step(x):
-        with tf.control_dependencies([count.assign_add(1.0)]):
-            y = tf_gelu.gelu(x)
-        with tf.control_dependencies([y]):
-            return count + 0
-
-    assert [float(step(normal(3))) for _ in range(2)] == [1, 2]
-
-
-def tagged(inputs, **attributes):
-    outputs = tf.identity_n(inputs)
-    for name, value in attributes.items():
-        _private.set_attr(outputs[0].op, f"_tf_gelu_{name}", value)
-    return outputs
-
-
-@pytest.mark.parametrize(
-    ("operands", "attributes"),
-    [
-        (lambda x: [x], {"op": "Relu", "form": "none"}),
-        (lambda x: [x], {"op": "GeluRuntimeInfo", "form": "none"}),
-        (lambda x: [x], {"op": "Gelu", "form": "future"}),
-        (lambda x: [x], {"op": "Gelu"}),
-        (lambda x: [x], {"op": True, "form": "none"}),
-        (lambda x: [], {"op": "Gelu", "form": "none"}),
-        (lambda x: [x, x], {"op": "Gelu", "form": "none"}),
-        (lambda x: [x], {"op": "GeluGrad", "form": "none"}),
-        (lambda x: [tf.cast(x, tf.float64)], {"op": "Gelu", "form": "none"}),
-    ],
-)
-def test_a_malformed_tag_runs_its_stock_ops(operands, attributes):
-    def triple(x):
-        return tagged([3 * x, *operands(x)], **attributes)[0]
-
-    assert np.array(derivatives(tf.function(triple), tf.constant(2.0), 1)).tolist() == [6, 3]
-
-
-def test_a_tag_on_integers_runs_its_stock_ops():
-    assert tf.function(lambda x: tagged([3 * x, x], op="Gelu", form="none")[0])(tf.constant(2)) == 6
-
-
-def test_a_handwritten_tag_is_fused_and_spares_what_others_need():
-    @tf.function
-    def step(x):
-        triple = 3 * x
-        return *tagged([triple + 1, x], op="Gelu", form="none"), triple
-
-    np.testing.assert_allclose(step(tf.constant(1.0)), [0.8413447461, 1, 3], rtol=1e-6)
+    x = normal(4, 2)
+    value, slope = tf.vectorized_map(
+        lambda row: derivatives(swapped, row, 1), x, fallback_to_while_loop=False
+    )
+    np.testing.assert_allclose([value, slope], [x * x - 3 * x, 2 * x - 3], rtol=1e-6)

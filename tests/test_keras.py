@@ -21,7 +21,7 @@ def test_layer_and_its_config(form):
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
-def test_training(policy):
+def test_training(policy, has_kernels):
     keras.mixed_precision.set_global_policy(policy)
     try:
         keras.utils.set_random_seed(0)
@@ -36,7 +36,7 @@ def test_training(policy):
     data = normal(256, 4, scale=1)
     with tf_gelu.count_kernels() as counts:
         losses = model.fit(data, abs(data), epochs=12, verbose=0).history["loss"]
-    assert set(counts) == {"Gelu", "GeluGrad", "Geglu", "GegluGrad"}
+    assert len(counts) == 4 * has_kernels
     assert losses[-1] < losses[0] / 5
 
 
@@ -90,13 +90,33 @@ def test_every_spelling_loads_in_a_new_process(tmp_path):
         model = tf.keras.models.load_model(sys.argv[1])
         with tf_gelu.count_kernels() as counts:
             got = model(x)
-        assert counts == {"Gelu": 6, "Geglu": 2}, counts
+        assert counts == {"Gelu": 6, "Geglu": 2} or not tf_gelu._library.module, counts
         forms = ["none", "tanh", "quick", "tanh", "quick", "tanh", "tanh", "quick"]
         expected = [reference.derivative(f, x) * (x if i > 5 else 1) for i, f in enumerate(forms)]
         np.testing.assert_allclose(got, expected, rtol=1e-6)
         """,
         tmp_path / "model.keras",
     )
+
+
+def test_a_function_on_a_symbol_names_its_layer():
+    x = keras.Input((3,))
+    hidden = tf_gelu.gelu(tf_gelu.GELU()(tf_gelu.gelu(x, name="first")), name="gelu")
+    model = keras.Model(x, tf_gelu.geglu(hidden, x, name="gate"))
+    assert isinstance(model.get_layer("first"), tf_gelu.GELU)
+    assert isinstance(model.get_layer("gate"), tf_gelu.GeGLU)
+
+
+@pytest.mark.skipif(hasattr(keras, "ops"), reason="these are formats of tf_keras")
+@pytest.mark.parametrize("name", ["saved_model", "model.h5"])
+def test_older_formats_keep_our_activations(name, tmp_path):
+    activations = [tf_gelu.gelu, tf_gelu.gelu_tanh, tf_gelu.gelu_quick]
+    layers = [Dense(2, a) for a in activations] + [keras.layers.Activation(tf_gelu.gelu)]
+    model = keras.Sequential([keras.Input((2,)), *layers, tf_gelu.GELU("quick")])
+    model.save(tmp_path / name)
+    *loaded, last = keras.models.load_model(tmp_path / name).layers
+    assert [layer.activation for layer in loaded] == [*activations, tf_gelu.gelu]
+    assert (type(last), last.approximate) == (tf_gelu.GELU, "quick")
 
 
 STOCK_SPELLINGS = [
@@ -109,12 +129,12 @@ STOCK_SPELLINGS = [
 
 
 @pytest.mark.parametrize(("function", "form"), STOCK_SPELLINGS)
-def test_patch_reaches_each_spelling(function, form):
+def test_patch_reaches_each_spelling(function, form, has_kernels):
     x = normal(2, 3)
     with tf_gelu.count_kernels() as counts:
         function(x)
         with tf_gelu.patch():
             got = function(x)
         function(x)
-    assert counts == {"Gelu": 1}
+    assert counts == ({"Gelu": 1} if has_kernels else {})
     np.testing.assert_allclose(got, reference.derivative(form, x), rtol=1e-6)

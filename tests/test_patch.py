@@ -1,3 +1,7 @@
+import pickle
+import sys
+
+import cloudpickle
 import pytest
 import tensorflow as tf
 
@@ -18,7 +22,7 @@ def test_patches_nest_and_end_in_any_order(order):
     first, second = [tf_gelu.patch(), tf_gelu.patch()][::order]
     first.undo()
     first.undo()
-    assert tf.nn.gelu.__wrapped__ is STOCK
+    assert tf.nn.gelu is not STOCK
     second.undo()
     assert tf.nn.gelu is tf.compat.v2.nn.gelu is STOCK
 
@@ -29,6 +33,7 @@ def test_an_exception_undoes_it():
     assert tf.nn.gelu is STOCK
 
 
+@pytest.mark.kernels
 def test_a_function_keeps_what_it_was_traced_with():
     x = normal(3)
     before, during = tf.function(lambda x: tf.nn.gelu(x)), tf.function(lambda x: tf.nn.gelu(x) + 1)
@@ -40,9 +45,49 @@ def test_a_function_keeps_what_it_was_traced_with():
     assert patched == undone == {"Gelu": 1}
 
 
-def test_the_patched_function_is_saved_as_the_original():
+def test_the_patched_function_is_saved_as_tensorflows():
     with tf_gelu.patch():
-        assert tf.keras.activations.serialize(tf.nn.gelu) == tf.keras.activations.serialize(STOCK)
+        config = tf.keras.activations.serialize(tf.nn.gelu)
+        pickled = [module.dumps(tf.nn.gelu) for module in (pickle, cloudpickle)]
+        assert [pickle.loads(data) for data in pickled] == [tf.nn.gelu] * 2
+        assert pickle.loads(pickle.dumps(STOCK)) is STOCK
+        kept = tf.nn.gelu
+    assert getattr(sys.modules[config["module"]], config["config"]) is STOCK
+    assert [pickle.loads(data) for data in pickled] == [STOCK] * 2
+    assert pickle.loads(pickle.dumps(kept)) is kept
+
+
+@pytest.mark.parametrize("approximate", [tf.constant(True), tf.constant(False), 2, "none", 0.0])
+def test_approximate_means_what_it_means_to_stock(approximate):
+    expected = STOCK(-2.0, approximate)
+    with tf_gelu.patch():
+        assert float(tf.nn.gelu(-2.0, approximate)) == pytest.approx(float(expected), rel=1e-5)
+
+
+@pytest.mark.kernels
+def test_as_an_argument_of_a_function(monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # raises where it would warn
+
+    @tf.function
+    def apply(x, activation):
+        return activation(x)
+
+    with tf_gelu.patch(), tf_gelu.count_kernels() as counts:
+        for activation in (tf.nn.gelu, tf_gelu.gelu, tf_gelu.gelu_tanh):
+            apply(tf.ragged.constant([[1.0], []]), activation)
+    assert counts == {"Gelu": 3}
+
+
+def test_an_extension_type_keeps_its_own_gelu():
+    class Boxed(tf.experimental.ExtensionType):
+        values: tf.Tensor
+
+    @tf.experimental.dispatch_for_api(tf.nn.gelu, {"features": Boxed})
+    def own(features, approximate=False, name=None):
+        return "own"
+
+    with tf_gelu.patch():
+        assert tf.nn.gelu(Boxed(1.0)) == "own"
 
 
 def test_files_saved_under_it_load_without_tf_gelu(tmp_path):

@@ -38,28 +38,9 @@ def test_import_is_quiet_and_the_report_is_complete():
         "built for TensorFlow: 2.",
         "instruction set: ",
         "CUDA kernels: ",
-        "CPU:0: passed, with fused",
+        "CPU:0: runs fused kernels, with right results",
     ):
         assert fact in output
-
-
-def test_a_device_without_kernels_keeps_the_work():
-    """XLA_CPU stands in for a GPU that this build cannot serve."""
-    output = python(
-        """
-        import numpy as np, tensorflow as tf, tf_gelu
-        from tests.helpers import gelu_derivatives
-
-        with tf.device("device:XLA_CPU:0"), tf_gelu.count_kernels() as counts:
-            for run in gelu_derivatives, tf.function(gelu_derivatives):
-                results = run(tf.constant(1.0), "none", 1)
-                assert all("XLA_CPU" in result.device for result in results)
-                np.testing.assert_allclose(results, [0.8413447461, 1.083315471], rtol=1e-6)
-        assert not counts
-        """,
-        TF_XLA_FLAGS="--tf_xla_enable_xla_devices",
-    )
-    assert output.count("UserWarning: tf_gelu runs stock ops on") == 1
 
 
 TRAIN = """

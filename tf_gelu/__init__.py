@@ -1,8 +1,8 @@
 """Fused GELU kernels for TensorFlow, with a measured error bound."""
 
-from tf_gelu import _gradients, _onnx, _vectorize, raw_ops  # noqa: F401  (they register themselves)
-from tf_gelu._functions import bias_gelu, geglu, gelu, gelu_quick, gelu_tanh
-from tf_gelu._keras import GELU, GeGLU
+from tf_gelu import _autodiff, _keras, _onnx, raw_ops  # noqa: F401  (some only register hooks)
+from tf_gelu._api import bias_gelu, geglu, gelu, gelu_quick, gelu_tanh
+from tf_gelu._library import library_path
 from tf_gelu._patch import patch
 from tf_gelu._runtime import count_kernels
 
@@ -17,6 +17,17 @@ __all__ = [
     "gelu",
     "gelu_quick",
     "gelu_tanh",
+    "library_path",
     "patch",
     "raw_ops",
 ]
+
+# The layers are looked up on use, because they belong to whichever Keras the program chooses.
+GELU: type
+GeGLU: type
+
+
+def __getattr__(name: str) -> type:
+    if name in _keras.LAYERS:
+        return _keras.layer_class(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

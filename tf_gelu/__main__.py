@@ -1,5 +1,7 @@
-"""`python -m tf_gelu` prints what a bug report needs, and checks the kernels."""
+"""Prints what a bug report needs, and checks the kernels on every device."""
 
+import argparse
+import importlib
 import math
 import platform
 import sys
@@ -7,46 +9,77 @@ import sys
 import tensorflow as tf
 
 import tf_gelu
-from tf_gelu import _loader, _runtime
+from tf_gelu import _library, _runtime, _tf_internals
+
+
+def value_and_slope(x: tf.Tensor) -> tf.Tensor:
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf_gelu.gelu(x)
+    return tf.concat([y, tape.gradient(y, x)], 0)
 
 
 def check(device: str) -> bool:
-    """Compares value and gradient with the standard library's erfc, eagerly and in a graph."""
+    """Whether the kernels run on `device`, eagerly and in a graph, and agree with `math.erfc`."""
     points = [-9.0, -1.0, 0.0, 0.5, 3.0]
-    cdf = [math.erfc(-x / math.sqrt(2)) / 2 for x in points]
-    expected = [x * p for x, p in zip(points, cdf, strict=True)]
-    expected += [
-        p + x * math.exp(-x * x / 2) / math.sqrt(2 * math.pi)
-        for x, p in zip(points, cdf, strict=True)
-    ]
-
-    def step(x: tf.Tensor) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = tf_gelu.gelu(x)
-        return tf.concat([y, tape.gradient(y, x)], 0)
-
-    with tf.device(device), tf_gelu.count_kernels() as counts:
-        results = [f(tf.constant(points)).numpy() for f in (step, tf.function(step))]
+    cdf = {x: math.erfc(-x / math.sqrt(2)) / 2 for x in points}
+    expected = [x * cdf[x] for x in points]
+    expected += [cdf[x] + x * math.exp(-x * x / 2) / math.sqrt(2 * math.pi) for x in points]
+    try:
+        with tf.device(device), tf_gelu.count_kernels() as counts:
+            x = tf.constant(points)
+            results = [f(x).numpy() for f in (value_and_slope, tf.function(value_and_slope))]
+    except tf.errors.OpError as error:
+        print(f"{device}: FAILED: {error.message}")
+        return False
     right = all(
         math.isclose(got, want, rel_tol=1e-5)
         for result in results
         for got, want in zip(result, expected, strict=True)
     )
-    ran = "fused kernels" if counts == {"Gelu": 2, "GeluGrad": 2} else "stock ops"
-    print(f"self-check on {device}: {'passed' if right else 'FAILED'}, with {ran}")
-    return right
+    fused = counts == {"Gelu": 2, "GeluGrad": 2}
+    ran = "fused kernels" if fused else "stock ops"
+    print(f"{device}: runs {ran}, with {'right' if right else 'WRONG'} results")
+    return right and fused
+
+
+def report() -> None:
+    keras = importlib.import_module(_tf_internals.keras_package())
+    print(f"tf_gelu {tf_gelu.__version__} in {_library.FOLDER}")
+    print(f"built for TensorFlow: {', '.join(_library.FILES) or 'none'}")
+    print(f"running: TensorFlow {tf.__version__}, {keras.__name__} {keras.__version__}")
+    print(f"system: Python {platform.python_version()}, {platform.platform()}")
+    if not _library.module:
+        print(f"library: not loaded. {_library.failure}")
+        return
+    print(f"CUDA kernels: {'yes' if _runtime.built_with_cuda() else 'no'}")
+    try:
+        print(f"instruction set: {_runtime.instruction_set()}")
+    except tf.errors.OpError as error:
+        print(f"instruction set: none. {error.message}")
 
 
 def main() -> int:
-    print(f"tf_gelu {tf_gelu.__version__} in {_loader.FOLDER}")
-    print(f"built for TensorFlow: {', '.join(_loader.LIBRARIES)}")
-    keras = sys.modules[tf.keras.layers.Layer.__module__.partition(".")[0]]
-    print(f"running: TensorFlow {tf.__version__}, {keras.__name__} {keras.__version__}")
-    print(f"system: Python {platform.python_version()}, {platform.platform()}")
-    print(f"instruction set: {_runtime.instruction_set()}")
-    print(f"CUDA kernels: {'yes' if _runtime.built_with_cuda() else 'no'}")
+    parser = argparse.ArgumentParser(
+        "python -m tf_gelu",
+        description=__doc__,
+        epilog="The exit status is 0 only if every device runs the kernels, with right results.",
+    )
+    parser.add_argument("--gpu", action="store_true", help="also fail if there is no GPU")
+    parser.add_argument("--library-path", action="store_true", help="print only that file's path")
+    options = parser.parse_args()
+    if options.library_path:
+        try:
+            print(tf_gelu.library_path())
+        except RuntimeError as error:
+            parser.exit(1, f"tf_gelu has no library. {error}\n")
+        return 0
+
+    report()
     passed = [check(device.name) for device in tf.config.list_logical_devices()]
+    if options.gpu and not tf.config.list_logical_devices("GPU"):
+        print("FAILED: TensorFlow sees no GPU. It needs `pip install 'tensorflow[and-cuda]'`.")
+        return 1
     return 0 if all(passed) else 1
 
 

@@ -1,22 +1,25 @@
-"""The public functions: they check their arguments and hand them to an op."""
+"""The functions on TensorFlow's tensors: they check their arguments and hand them to an op."""
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tf_gelu._dispatch import run
-from tf_gelu._formulas import FORMS
-from tf_gelu._private import dispatch, is_keras_symbol
-from tf_gelu._stock import TYPES
+from tf_gelu import _ops
+from tf_gelu._forms import FORMS, TYPES
+from tf_gelu._tf_internals import dispatch, is_keras_symbol, keep_weak_type
 
 _FORM_NAMES: dict[object, str] = {False: "none", None: "none", True: "tanh"}
 _FORM_NAMES.update({form: form for form in FORMS})
 
 
-def form_name(approximate: object) -> str:
+def form_name(approximate: Any) -> str:
+    """The key in FORMS that an `approximate` argument stands for."""
     try:
         return _FORM_NAMES[approximate]
     except (KeyError, TypeError):
+        if getattr(approximate, "dtype", None) in (tf.bool, np.bool_):  # a tensor or an array
+            return _FORM_NAMES[bool(approximate)]
         allowed = ", ".join(map(repr, [False, True, *FORMS]))
         raise ValueError(
             f"`approximate` must be one of {allowed}. Received: {approximate!r}"
@@ -30,11 +33,13 @@ def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
             raise TypeError(f"`{name}` is a KerasTensor. Call this function inside a layer.")
         hint = None if like is None or hasattr(x, "dtype") else like.dtype
         x = tf.convert_to_tensor(x, dtype_hint=hint, name=name)
-    if x.dtype not in TYPES:
+    if x.dtype.base_dtype not in TYPES:
         raise ValueError(
             f"`{name}.dtype` must be a floating point type: float16, bfloat16, float32 or float64. "
             f"Received: {x.dtype.name}"
         )
+    if x.dtype not in TYPES:  # a reference variable of TensorFlow 1, which Identity reads
+        x = tf.identity(x)
     if like is not None and x.dtype != like.dtype:
         raise ValueError(
             f"Both operands must have one type. Received: {like.dtype.name} and {x.dtype.name}"
@@ -42,42 +47,21 @@ def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
     return x
 
 
+def gelu(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
+    if isinstance(features, tf.Tensor) and features.dtype in TYPES:  # skips the cost of dispatch
+        return _ops.gelu(form_name(approximate), features, name=name)[0]
+    return _gelu_with_dispatch(features, approximate, name)
+
+
+# These are the decorators of tf.nn.gelu. They add ragged tensors, extension types and weak types.
+@keep_weak_type
 @dispatch.register_unary_elementwise_api
 @dispatch.add_dispatch_support
-def gelu(features: Any, approximate: bool | str = False, name: str | None = None) -> tf.Tensor:
-    """The Gaussian error linear unit, as a drop-in for `tf.nn.gelu`.
-
-    Args:
-      features: A float16, bfloat16, float32 or float64 tensor, dense or ragged.
-      approximate: `False` or `"none"` for x * Phi(x), `True` or `"tanh"` for the tanh form, or
-        `"quick"` for x * sigmoid(1.702 x).
-      name: A name for the operation.
-
-    Raises:
-      ValueError: For any other type or form.
-    """
-    return run("Gelu", form_name(approximate), _floating(features, "features"), name=name)[0]
+def _gelu_with_dispatch(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
+    return _ops.gelu(form_name(approximate), _floating(features, "features"), name=name)[0]
 
 
-def gelu_tanh(x: Any) -> tf.Tensor:
-    """The tanh form, under a name that Keras can save."""
-    return gelu(x, "tanh")
-
-
-def gelu_quick(x: Any) -> tf.Tensor:
-    """The quick form, under a name that Keras can save."""
-    return gelu(x, "quick")
-
-
-@dispatch.add_dispatch_support
-def geglu(
-    gate: Any, value: Any, approximate: bool | str = False, name: str | None = None
-) -> tf.Tensor:
-    """`gelu(gate, approximate) * value` in one pass.
-
-    Raises:
-      ValueError: If the operands differ in type or shape. Nothing is broadcast.
-    """
+def geglu(gate: Any, value: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
     if isinstance(gate, tf.RaggedTensor) != isinstance(value, tf.RaggedTensor):
         raise ValueError("`gate` and `value` must both be ragged, or neither.")
     if isinstance(gate, tf.RaggedTensor):
@@ -85,7 +69,18 @@ def geglu(
     gate = _floating(gate, "gate")
     value = _floating(value, "value", like=gate)
     check_same_shape(gate.shape, value.shape)
-    return run("Geglu", form_name(approximate), gate, value, name=name)[0]
+    return _ops.geglu(form_name(approximate), gate, value, name=name)[0]
+
+
+def bias_gelu(features: Any, bias: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
+    if isinstance(features, tf.RaggedTensor):
+        if features.flat_values.shape.rank == 1:
+            raise ValueError(f"The last axis of `features` is ragged. Received: {features.shape}")
+        return tf.ragged.map_flat_values(bias_gelu, features, bias, approximate, name)
+    features = _floating(features, "features")
+    bias = _floating(bias, "bias", like=features)
+    check_bias_shape(features.shape, bias.shape)
+    return _ops.bias_gelu(form_name(approximate), features, bias, name=name)[0]
 
 
 def check_same_shape(gate: Any, value: Any) -> None:
@@ -93,24 +88,10 @@ def check_same_shape(gate: Any, value: Any) -> None:
         raise ValueError(f"`gate` and `value` must have one shape. Received: {gate} and {value}")
 
 
-@dispatch.add_dispatch_support
-def bias_gelu(
-    features: Any, bias: Any, approximate: bool | str = False, name: str | None = None
-) -> tf.Tensor:
-    """`gelu(features + bias, approximate)` in one pass, with `bias` along the last axis.
-
-    Raises:
-      ValueError: If the types differ, or `bias` is not a vector as long as that axis.
-    """
-    if isinstance(features, tf.RaggedTensor):
-        if features.flat_values.shape.rank == 1:
-            raise ValueError(f"The last axis of `features` is ragged. Received: {features.shape}")
-        return tf.ragged.map_flat_values(bias_gelu, features, bias, approximate, name)
-    features = _floating(features, "features")
-    bias = _floating(bias, "bias", like=features)
-    if features.shape.rank == 0 or not bias.shape.is_compatible_with([features.shape[-1]]):
+def check_bias_shape(features: Any, bias: Any) -> None:
+    features = tf.TensorShape(features)
+    if features.rank == 0 or not tf.TensorShape(bias).is_compatible_with([features[-1]]):
         raise ValueError(
             "`bias` must be a vector as long as the last axis of `features`. "
-            f"Received: features {features.shape} and bias {bias.shape}"
+            f"Received: features {features} and bias {bias}"
         )
-    return run("BiasGelu", form_name(approximate), features, bias, name=name)[0]

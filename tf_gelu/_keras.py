@@ -1,87 +1,88 @@
-"""The Keras layers, and the names under which layers and functions are saved."""
+"""Gives Keras 3 and tf_keras our layers and activations, as and when a program imports them.
 
-from collections.abc import Sequence
-from typing import Any
+`tf.keras` becomes one of the two at its first use, and libraries such as transformers choose which
+when they are imported. So nothing here uses `tf.keras`, and each Keras gets classes of its own.
+"""
 
-import tensorflow as tf
+import contextvars
+import functools
+import importlib
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from tf_gelu._functions import check_same_shape, form_name, geglu, gelu, gelu_quick, gelu_tanh
-from tf_gelu._private import dispatch
+import wrapt
 
-keras = tf.keras  # Keras 3, or tf_keras under TF_USE_LEGACY_KERAS=1
+from tf_gelu import _layers
+from tf_gelu._tf_internals import keras_package
 
-if keras.backend.backend() != "tensorflow":
-    raise ImportError(
-        f"tf_gelu needs the TensorFlow backend of Keras, not '{keras.backend.backend()}'. "
-        "Run `export KERAS_BACKEND=tensorflow` before starting Python."
-    )
+PACKAGES = ("keras", "tf_keras")
+LAYERS = ("GELU", "GeGLU")
 
-_register = keras.utils.register_keras_serializable(package="tf_gelu")
-for _function in (gelu, gelu_tanh, gelu_quick):
-    _register(_function)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-class _Activation(keras.layers.Layer):  # type: ignore[name-defined]
-    def __init__(self, approximate: bool | str = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        form_name(approximate)  # fails here, not at the first call
-        self.approximate = approximate if isinstance(approximate, str) else bool(approximate)
-        self.supports_masking = True
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "approximate": self.approximate}
+# True while a Keras builds a layer from its configuration, which must give it its own class.
+_from_config = contextvars.ContextVar("from_config", default=False)
 
 
-@_register
-class GELU(_Activation):
-    """Applies `tf_gelu.gelu` in the form that `approximate` names."""
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return gelu(inputs, self.approximate)
-
-    def compute_output_shape(self, input_shape: Any) -> Any:
-        return input_shape
+def layer_class(name: str) -> type:
+    """The layer for the Keras that `tf.keras` stands for now."""
+    return _class_in(importlib.import_module(keras_package()), name)
 
 
-@_register
-class GeGLU(_Activation):
-    """Applies `tf_gelu.geglu` to `[gate, value]`. A step that either masks is masked."""
+@functools.cache
+def _class_in(keras: Any, name: str) -> type:
+    behaviour = getattr(_layers, name)
 
-    def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        return geglu(*self._pair(inputs), approximate=self.approximate)
+    class Layer(behaviour, keras.layers.Layer):  # type: ignore[misc, valid-type]
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            # `from tf_gelu import GELU` may have come before the program chose the other Keras.
+            if cls is Layer and keras.__name__ != keras_package() and not _from_config.get():
+                return layer_class(name)(*args, **kwargs)
+            return super().__new__(cls, *args, **kwargs)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
-        gate, value = self._pair(input_shape)
-        check_same_shape(gate, value)
-        return gate
+        @classmethod
+        def from_config(cls, config: dict[str, Any]) -> Any:
+            token = _from_config.set(True)
+            try:
+                return super().from_config(config)
+            finally:
+                _from_config.reset(token)
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        masks = [m for m in mask or () if m is not None]
-        if len(masks) < 2:
-            return masks[0] if masks else None
-        return masks[0] & masks[1]
-
-    @staticmethod
-    def _pair(inputs: Any) -> Sequence[Any]:
-        two = isinstance(inputs, list | tuple) and len(inputs) == 2
-        if not two or isinstance(inputs[0], int | None):  # the shape of a single matrix
-            raise ValueError(f"GeGLU takes a list [gate, value]. Received: {inputs}")
-        return list(inputs)
+    Layer.__name__ = Layer.__qualname__ = name
+    Layer.__doc__ = behaviour.__doc__
+    return Layer
 
 
-# In a Functional model a function becomes its layer.
-_Symbolic = type(keras.Input((), name="probe"))
+def __getattr__(name: str) -> type:
+    """Lets pickle find the classes under the names that they bear."""
+    if name not in LAYERS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return layer_class(name)
 
 
-@dispatch.dispatch_for_types(gelu, _Symbolic)
-def _gelu_of_symbolic(
-    features: Any, approximate: bool | str = False, name: str | None = None
-) -> Any:
-    return GELU(approximate, dtype=features.dtype)(features)
+def layer_for(symbol: Any, layer: str, approximate: Any, name: str | None) -> Any:
+    """A layer from the same Keras as a symbolic tensor, and of its type."""
+    keras = importlib.import_module(type(symbol).__module__.partition(".")[0])
+    config = {"approximate": approximate, "dtype": symbol.dtype}
+    if name:
+        # Ops may share a name, and layers may not. Keras numbers a name that it takes from a class.
+        config["name"] = type(re.sub(r"\W", "_", name), (keras.layers.Layer,), {})().name
+    return _class_in(keras, layer).from_config(config)  # type: ignore[attr-defined]
 
 
-@dispatch.dispatch_for_types(geglu, _Symbolic)
-def _geglu_of_symbolic(
-    gate: Any, value: Any, approximate: bool | str = False, name: str | None = None
-) -> Any:
-    return GeGLU(approximate, dtype=gate.dtype)([gate, value])
+def _register(make: Callable[[Any], Any]) -> None:
+    """Lets each Keras save and load `make(keras)`, under the name `tf_gelu>` and its own."""
+    for package in PACKAGES:
+        wrapt.register_post_import_hook(
+            lambda keras: keras.saving.register_keras_serializable("tf_gelu")(make(keras)), package
+        )
+
+
+def register_activation(function: Function) -> Function:
+    _register(lambda keras: function)
+    return function
+
+
+for _name in LAYERS:
+    _register(functools.partial(lambda name, keras: _class_in(keras, name), _name))

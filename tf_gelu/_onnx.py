@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import wrapt  # comes with TensorFlow
+import wrapt
 
 
 class _Erfc:

@@ -1,29 +1,33 @@
-"""Routes tf.nn.gelu, and with it Keras's own GELU, to tf_gelu.gelu."""
+"""Routes tf.nn.gelu, and with it Keras's own GELU, to our kernels."""
 
-import functools
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu._functions import gelu
-from tf_gelu._private import is_keras_symbol
+from tf_gelu import _functions
+from tf_gelu._tf_internals import WeakTensor, is_keras_symbol, skip_autograph
 
 _MODULES = (tf.nn, tf.compat.v2.nn)  # tf_keras uses the second
+_STOCK = tf.nn.gelu
+
+
+@skip_autograph
+def gelu(features: Any, approximate: Any = False, name: str | None = None) -> Any:
+    # Stock GELU keeps Keras's symbols, so that no saved model mentions tf_gelu, and extension
+    # types, which may have registered their own GELU with it.
+    extension = isinstance(features, tf.experimental.ExtensionType)
+    if is_keras_symbol(features) or (extension and not isinstance(features, WeakTensor)):
+        return _STOCK(features, approximate, name)
+    return _functions.gelu(features, bool(approximate), name)
+
+
+# Not functools.wraps: given a wrapper as an argument, tf.function calls what it wraps.
+gelu.__doc__ = _STOCK.__doc__
+
 _lock = threading.Lock()
 _active: set["Patch"] = set()
-_originals: list[Callable[..., Any]] = []
-
-
-def _stand_in(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Bears the original's name, and leaves it Keras's symbols, so no file mentions tf_gelu."""
-
-    @functools.wraps(original)
-    def routed(features: Any, approximate: bool | str = False, name: str | None = None) -> Any:
-        return (original if is_keras_symbol(features) else gelu)(features, approximate, name)
-
-    return routed
+_replaced: list[Any] = []  # what each of _MODULES held before the first patch
 
 
 class Patch:
@@ -32,16 +36,14 @@ class Patch:
     def __init__(self) -> None:
         with _lock:
             if not _active:
-                _originals[:] = [module.gelu for module in _MODULES]
-                for module in _MODULES:
-                    module.gelu = _stand_in(module.gelu)
+                _replaced[:] = [module.gelu for module in _MODULES]
+                _install([gelu] * len(_MODULES), found_in=tf.nn.__name__)
             _active.add(self)
 
     def undo(self) -> None:
         with _lock:
             if _active == {self}:
-                for module, original in zip(_MODULES, _originals, strict=True):
-                    module.gelu = original
+                _install(_replaced, found_in=__name__)
             _active.discard(self)
 
     def __enter__(self) -> "Patch":
@@ -49,6 +51,12 @@ class Patch:
 
     def __exit__(self, *_: object) -> None:
         self.undo()
+
+
+def _install(functions: list[Any], found_in: str) -> None:
+    for module, function in zip(_MODULES, functions, strict=True):
+        module.gelu = function
+    gelu.__module__ = found_in  # pickle and Keras save a function as its module and its name
 
 
 def patch() -> Patch:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import enum
 import functools
 import warnings
 from collections.abc import Iterator
@@ -9,13 +10,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu import _private
-from tf_gelu._loader import OPS, library
+from tf_gelu import _library, _tf_internals
+
+
+@contextlib.contextmanager
+def _local(device: str) -> Iterator[None]:
+    """Runs ops at once and on a device of this process, even within a graph or a remote scope."""
+    this_process = _tf_internals.context().host_address_space()
+    with _tf_internals.eager_mode(), tf.device(f"{this_process}/device:{device}"):
+        yield
 
 
 def _info() -> Any:
-    with _private.eager_mode(), tf.device("CPU:0"):
-        return library.gelu_runtime_info()
+    with _local("CPU:0"):
+        return _library.module.gelu_runtime_info()
 
 
 def instruction_set() -> str:
@@ -23,36 +31,71 @@ def instruction_set() -> str:
 
 
 def built_with_cuda() -> bool:
-    return "GPU" in _private.kernel_devices("Gelu")
+    return "GPU" in _tf_internals.kernel_devices("Gelu")
+
+
+class EagerRoute(enum.Enum):
+    KERNEL = enum.auto()
+    STOCK_OPS = enum.auto()
+    REMOTE = enum.auto()  # only the other process knows whether it has the kernels
 
 
 @functools.cache
-def has_kernels(device_scope: str) -> bool:
-    """Whether our ops run on the device where TensorFlow puts a stock op in this eager scope."""
-    with tf.device(device_scope), _private.stop_recording():
-        empty = tf.nn.relu(tf.zeros([0]))
+def eager_route(device_scope: str) -> EagerRoute:
+    """How to run our ops in the current device scope. Its name is only the key of the cache."""
+    scope = tf.DeviceSpec.from_string(device_scope)
+    here = tf.DeviceSpec.from_string(_tf_internals.context().host_address_space())
+    if here.make_merged_spec(scope.replace(device_type=None, device_index=None)) != here:
+        return EagerRoute.REMOTE
+    if not _library.module:
+        return EagerRoute.STOCK_OPS
+
+    # With no scope TensorFlow prefers a GPU, so see where it puts a stock op and where ours.
+    with _tf_internals.stop_recording():
+        empty = tf.raw_ops.Relu(features=tf.zeros([0]))
         if tf.DeviceSpec.from_string(empty.device).device_type == "CPU":
-            return True
+            return EagerRoute.KERNEL
         try:
-            if library.gelu(empty).device == empty.device:
-                return True
+            if _library.module.gelu(empty).device == empty.device:
+                return EagerRoute.KERNEL
             reason = "This build has no kernels for it; for a GPU, reinstall with TF_GELU_CUDA=1."
         except tf.errors.OpError as error:
             reason = error.message
-    warnings.warn(f"tf_gelu runs stock ops on {empty.device}. {reason}", stacklevel=2)
-    return False
+    _warn_once(f"tf_gelu runs stock ops on {empty.device}. {reason}")
+    return EagerRoute.STOCK_OPS
+
+
+_warn_once = functools.cache(warnings.warn)
+
+
+def gpu_lacks_kernels() -> bool:
+    """Whether this process has a GPU, and stock ops must do our work there."""
+    # A program that uses only Sessions must not have the eager runtime started for it.
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        return False
+    if not tf.config.get_visible_devices("GPU"):
+        return False
+    with _local("GPU:0"):
+        return eager_route(_tf_internals.context().device_name) is EagerRoute.STOCK_OPS
+
+
+def _calls_so_far() -> collections.Counter[str]:
+    if not _library.module:
+        return collections.Counter()
+    info = _info()
+    ops = [name.decode() for name in info.ops.numpy()]
+    return collections.Counter(dict(zip(ops, info.calls.numpy().tolist(), strict=True)))
 
 
 @contextlib.contextmanager
 def count_kernels() -> Iterator[collections.Counter[str]]:
-    """Counts the fused kernels that run, on any thread, while the block does.
+    """Counts the fused kernels that run, on any thread of this process, while the block does.
 
     The counter is filled in when the block ends. It stays empty if stock ops or XLA did the work.
     """
     counts: collections.Counter[str] = collections.Counter()
-    before = _info().calls.numpy()
+    before = _calls_so_far()
     try:
         yield counts
     finally:
-        calls = _info().calls.numpy() - before
-        counts.update({op: int(n) for op, n in zip(OPS, calls, strict=True) if n})
+        counts.update(_calls_so_far() - before)

@@ -28,7 +28,7 @@ class Precision:
     exp_terms: tuple[int, int, int]  # exact, tanh, quick
     value_terms: int
     slope_terms: int
-    bend: float  # of the exact form's variable s = a / (bend * a + 1/2)
+    map_rate: float  # of the exact form's variable s = a / (map_rate * a + 1/2)
     center: float  # where its polynomials in s are expanded
     limits: tuple[float, float, float]  # for each form: beyond it the tail rounds to 0
     compensated: bool = True
@@ -51,11 +51,13 @@ class Precision:
         return str(np.float32(rounded)) + "f" if self.real == "float" else repr(rounded)
 
 
-# Short's slopes need every term: a misrounded one above 1 is over 1 ULP of its larger term.
+# HalfPrecision's slopes need every term: a misrounded one above 1 is over 1 ULP of its larger term.
 PRECISIONS = [
-    Precision("Short", "float", (4, 4, 5), 4, 6, 0.125, 0, (15, 11.5, 66), compensated=False),
-    Precision("Single", "float", (6, 6, 6), 10, 9, 0.1875, 2, (15, 11.5, 66)),
-    Precision("Double", "double", (11, 11, 11), 24, 22, 0.125, 4, (39, 22, 445)),
+    Precision(
+        "HalfPrecision", "float", (4, 4, 5), 4, 6, 0.125, 0, (15, 11.5, 66), compensated=False
+    ),
+    Precision("SinglePrecision", "float", (6, 6, 6), 10, 9, 0.1875, 2, (15, 11.5, 66)),
+    Precision("DoublePrecision", "double", (11, 11, 11), 24, 22, 0.125, 4, (39, 22, 445)),
 ]
 
 
@@ -117,19 +119,19 @@ def exact(p: Precision) -> Constants:
         """Fits m(s) such that ratio(a) = exp(-(a^2 + m) / 2)."""
 
         def m(s: mp.mpf) -> mp.mpf:
-            a = s / (1 - p.bend * s) / 2
+            a = s / (1 - p.map_rate * s) / 2
             return -2 * mp.log(ratio(a)) - a * a
 
-        return fit(m, 0, mp.mpf(limit) / (p.bend * limit + 0.5), p.center, terms, p)
+        return fit(m, 0, mp.mpf(limit) / (p.map_rate * limit + 0.5), p.center, terms, p)
 
     return {
         **exponential(mp.mpf(-0.5), 0, p),
-        "kBend": p.bend,
+        "kMapRate": p.map_rate,
         "kCenter": p.center,
-        "kValue": correction(lambda a: 4 * mp.ncdf(-a) * (p.bend * a + 0.5), p.value_terms),
+        "kValue": correction(lambda a: 4 * mp.ncdf(-a) * (p.map_rate * a + 0.5), p.value_terms),
         "kSlope": correction(lambda a: 2 * slope_without_root(a), p.slope_terms),
         "kInverseRoot": 1 / ROOT,
-        "kPeak": mp.npdf(0),
+        "kInverseSqrt2Pi": mp.npdf(0),
     }
 
 
@@ -138,7 +140,7 @@ def pieces(p: Precision) -> Constants:
 
     def piece(f: Function, middle: mp.mpf) -> list[mp.mpf]:
         def log2(t: mp.mpf) -> mp.mpf:
-            return mp.log(f(middle + t), 2) + 64  # kLift
+            return mp.log(f(middle + t), 2) + 64  # kScaleExponent
 
         low, start = max(-0.25, -middle), log2(0)
         if not p.compensated:

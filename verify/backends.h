@@ -14,11 +14,11 @@ struct Backend {
 };
 
 inline std::vector<Backend> Backends() {
-  static constexpr double kRubbish = -1e300;
+  static constexpr double kGarbage = -1e300;  // a kernel must not rely on zeroed scratch space
   std::vector<Backend> backends;
   for (const cpu::InstructionSet& set : cpu::InstructionSets()) {
     backends.push_back({set.name, [set](Call call) {
-                          std::vector<double> sums(cpu::SumCount(call), kRubbish);
+                          std::vector<double> sums(cpu::SumCount(call), kGarbage);
                           call.sums = sums.data();
                           cpu::Run(call, set.loop, [](int64_t tasks, const auto& task) {
                             while (tasks-- > 0) task(tasks);
@@ -27,7 +27,7 @@ inline std::vector<Backend> Backends() {
   }
 #ifdef TF_GELU_CUDA_ON_HOST
   backends.push_back({"cuda-on-host", [](Call call) {
-                        std::vector<double> sums(cuda::SumCount(call), kRubbish);
+                        std::vector<double> sums(cuda::SumCount(call), kGarbage);
                         call.sums = sums.data();
                         cuda::Launch(call, nullptr);
                       }});

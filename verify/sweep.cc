@@ -46,9 +46,9 @@ void Measure(Type type, const std::vector<uint64_t>& magnitudes) {
       truths[i / 2] = reference::Derivatives<R>(Form(f), reference::Decode(type, &x[i * bytes]));
     }
     const Call calls[] = {
-        {Op::kGelu, Form(f), type, count, 0, {x.data()}, {y.data()}},
-        {Op::kGeluGrad, Form(f), type, count, 0, {ones.data(), x.data()}, {y.data()}},
-        {Op::kGeluGradGrad,
+        {OpNamed("Gelu"), Form(f), type, count, 0, {x.data()}, {y.data()}},
+        {OpNamed("GeluGrad"), Form(f), type, count, 0, {ones.data(), x.data()}, {y.data()}},
+        {OpNamed("GeluGradGrad"),
          Form(f),
          type,
          count,

@@ -45,36 +45,40 @@ using Register = typename VectorOf<T, kBytes>::type;
 using Floats = Register<float>;
 using Doubles = Register<double>;
 
-// Smaller and Larger return b if it is NaN.
+// Min and Max return b if it is NaN.
 #ifdef __x86_64__
-inline Floats Smaller(Floats a, Floats b) { return TF_GELU_X86(min_ps)(a, b); }
-inline Doubles Smaller(Doubles a, Doubles b) { return TF_GELU_X86(min_pd)(a, b); }
-inline Floats Larger(Floats a, Floats b) { return TF_GELU_X86(max_ps)(a, b); }
-inline Doubles Larger(Doubles a, Doubles b) { return TF_GELU_X86(max_pd)(a, b); }
+inline Floats Min(Floats a, Floats b) { return TF_GELU_X86(min_ps)(a, b); }
+inline Doubles Min(Doubles a, Doubles b) { return TF_GELU_X86(min_pd)(a, b); }
+inline Floats Max(Floats a, Floats b) { return TF_GELU_X86(max_ps)(a, b); }
+inline Doubles Max(Doubles a, Doubles b) { return TF_GELU_X86(max_pd)(a, b); }
 #else
 template <class R>
-R Smaller(R a, R b) {
+R Min(R a, R b) {
   return a < b ? a : b;
 }
 template <class R>
-R Larger(R a, R b) {
+R Max(R a, R b) {
   return a > b ? a : b;
 }
 #endif
 
 #if defined(__FMA__)
 constexpr bool kHasFma = true;
-inline Floats Fused(Floats a, Floats b, Floats c) { return TF_GELU_X86(fmadd_ps)(a, b, c); }
-inline Doubles Fused(Doubles a, Doubles b, Doubles c) { return TF_GELU_X86(fmadd_pd)(a, b, c); }
+inline Floats FusedMultiplyAdd(Floats a, Floats b, Floats c) {
+  return TF_GELU_X86(fmadd_ps)(a, b, c);
+}
+inline Doubles FusedMultiplyAdd(Doubles a, Doubles b, Doubles c) {
+  return TF_GELU_X86(fmadd_pd)(a, b, c);
+}
 #elif defined(__aarch64__)
 constexpr bool kHasFma = true;
-inline Floats Fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
-inline Doubles Fused(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
+inline Floats FusedMultiplyAdd(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+inline Doubles FusedMultiplyAdd(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
 #else
 constexpr bool kHasFma = false;
 // Dekker's product and Knuth's sum recover what the two roundings lose.
 template <class R>
-R Fused(R a, R b, R c) {
+R FusedMultiplyAdd(R a, R b, R c) {
   constexpr int kSplitter = (1 << (sizeof a[0] == 4 ? 12 : 27)) + 1;
   const R a_high = a * kSplitter - (a * kSplitter - a), a_low = a - a_high;
   const R b_high = b * kSplitter - (b * kSplitter - b), b_low = b - b_high;
@@ -88,15 +92,15 @@ R Fused(R a, R b, R c) {
 
 // A formula is one long chain of dependent operations. Taking several registers through it side by
 // side keeps the processor busy while each waits.
-template <class Real, int kRegisters>
+template <class Real, int kRegisterCount>
 struct Lanes {
   using R = Register<Real>;
   using Words = Register<Bits<Real>>;
-  static constexpr int kWays = kRegisters;
+  static constexpr int kRegisters = kRegisterCount;
   static constexpr int kPerRegister = sizeof(R) / sizeof(Real);
-  static constexpr int kCount = kWays * kPerRegister;
+  static constexpr int kCount = kRegisters * kPerRegister;
 
-  R r[kWays];
+  R r[kRegisters];
 
   Lanes() = default;
   Lanes(Real x) : Lanes(Map([x] { return x - R{}; })) {}
@@ -105,7 +109,7 @@ struct Lanes {
   static TF_GELU_INLINE Lanes Map(Function f, const Arguments&... x) {
     Lanes y;
 #pragma GCC unroll 8
-    for (int i = 0; i < kWays; ++i) y.r[i] = f(x.r[i]...);
+    for (int i = 0; i < kRegisters; ++i) y.r[i] = f(x.r[i]...);
     return y;
   }
 
@@ -117,22 +121,22 @@ struct Lanes {
   friend Lanes Quotient(Lanes a, Lanes b) { return Map([](R a, R b) { return a / b; }, a, b); }
   // clang-format on
 
-  friend Lanes RoughQuotient(Lanes a, Lanes b) { return Quotient(a, b); }
+  friend Lanes ApproximateQuotient(Lanes a, Lanes b) { return Quotient(a, b); }
 
   friend Lanes Fma(Lanes a, Lanes b, Lanes c) {
-    return Map([](R a, R b, R c) { return Fused(a, b, c); }, a, b, c);
+    return Map([](R a, R b, R c) { return FusedMultiplyAdd(a, b, c); }, a, b, c);
   }
 
   friend Lanes MulAdd(Lanes a, Lanes b, Lanes c) { return kHasFma ? Fma(a, b, c) : a * b + c; }
 
-  friend Lanes Magnitude(Lanes x, Real limit) {
-    return Map([limit](R x) { return Smaller(limit - R{}, R(Words(x) & ~Words(-R{}))); }, x);
+  friend Lanes ClampedAbs(Lanes x, Real limit) {
+    return Map([limit](R x) { return Min(limit - R{}, R(Words(x) & ~Words(-R{}))); }, x);
   }
 
   friend Lanes ReluPlus(Lanes x, Lanes a, Lanes b) {
     // Without FMA the product is flushed by itself, so x must go too wherever x/2 is subnormal.
     constexpr Real kTiny = 2 * std::numeric_limits<Real>::min();
-    return MulAdd(a, b, Map([](R x) { return kHasFma ? Larger(R{}, x) : x < kTiny ? R{} : x; }, x));
+    return MulAdd(a, b, Map([](R x) { return kHasFma ? Max(R{}, x) : x < kTiny ? R{} : x; }, x));
   }
 
   friend Lanes IfNegative(Lanes x, Lanes then, Lanes otherwise) {

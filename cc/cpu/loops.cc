@@ -20,21 +20,21 @@ struct Arrays {
   // Computes the whole blocks of V::kCount elements.
   __attribute__((flatten, noinline)) static void Blocks(const Call call) {
     for (int64_t block = 0; block + V::kCount <= call.count; block += V::kCount) {
-      V in[kOperands], out[E::kOutputs];
-      ForEachRegister(block, [&](int way, int64_t i) {
+      V in[kOperands];
+      ForEachRegister(block, [&](int index, int64_t i) {
 #pragma GCC unroll 3
         for (int k = 0; k < kOperands; ++k) {
-          in[k].r[way] = Load<E::kType>(call.in[k] + i * kBytes);
+          in[k].r[index] = Load<E::kType>(call.in[k] + i * kBytes);
         }
       });
       Prefetch(call, block);
-      E::template Compute<Formula>(in, out);
-      ForEachRegister(block, [&](int way, int64_t i) {
+      const auto out = E::template Compute<Formula>(in);
+      ForEachRegister(block, [&](int index, int64_t i) {
 #pragma GCC unroll 2
         for (int k = 0; k < E::kOutputs; ++k) {
-          Store<E::kType>(out[k].r[way], call.out[k] + i * kBytes);
+          Store<E::kType>(out.at[k].r[index], call.out[k] + i * kBytes);
         }
-        if constexpr (E::kBiasGradient) AddTo(call.sums + i, out[0].r[way]);
+        if constexpr (E::kBiasGradient) AddTo(call.sums + i, out.at[0].r[index]);
       });
     }
   }
@@ -79,7 +79,7 @@ struct Arrays {
   template <class Function>
   static void ForEachRegister(int64_t block, Function f) {
 #pragma GCC unroll 8
-    for (int way = 0; way < V::kWays; ++way) f(way, block + way * V::kPerRegister);
+    for (int index = 0; index < V::kRegisters; ++index) f(index, block + index * V::kPerRegister);
   }
 
   static void AddTo(double* sums, typename V::R x) {

@@ -29,18 +29,18 @@ struct Piecewise : Exact<P> {
   using C = typename P::Pieces;
 
   static V Value(V x) {
-    const V a = Magnitude(x, P::Exact::kLimit);
-    return ReluPlus(x, Times<C::kValue>(a, a), -kDrop<float>);
+    const V a = ClampedAbs(x, P::Exact::kLimit);
+    return ReluPlus(x, Times<C::kValue>(a, a), -kUnscale<float>);
   }
 
   static V Slope(V x) {
-    const V a = Magnitude(x, P::Exact::kLimit);
-    const V d = Times<C::kSlope>(MulAdd(a, -P::Exact::kInverseRoot, 1), a) * kDrop<float>;
+    const V a = ClampedAbs(x, P::Exact::kLimit);
+    const V d = Times<C::kSlope>(MulAdd(a, -P::Exact::kInverseRoot, 1), a) * kUnscale<float>;
     return IfNegative(x, d, 1 - d);
   }
 
  private:
-  // factor * 2^table(a), lifted.
+  // factor * 2^table(a), scaled.
   template <const auto& kTable>
   static V Times(V factor, V a) {
     const V index = a + 0x1p22f;  // leaves i in the lowest bits
@@ -74,9 +74,9 @@ struct Piecewise : Exact<P> {
 };
 
 template <>
-struct Fastest<Exact<Short>> : Piecewise<Short> {};
+struct Fastest<Exact<HalfPrecision>> : Piecewise<HalfPrecision> {};
 template <>
-struct Fastest<Exact<Single>> : Piecewise<Single> {};
+struct Fastest<Exact<SinglePrecision>> : Piecewise<SinglePrecision> {};
 #endif
 
 }  // namespace

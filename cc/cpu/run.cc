@@ -79,7 +79,7 @@ void Run(const Call& given, Loop* loop, const ParallelFor& parallel_for) {
     if (op.bias_gradient) std::fill_n(call.out[1], bias_bytes, 0);
     return;
   }
-  if (call.op == Op::kGelu && call.element_bytes() == 2) loop = LookUp;
+  if (call.op == OpNamed("Gelu") && call.element_bytes() == 2) loop = LookUp;
 
   const Grid grid(call);
   alignas(64) char repeated[2 * kMinWidth * sizeof(double)];

@@ -23,7 +23,7 @@ void Fill(Form form, Type type, uint16_t* table) {
       values[i] =
           (type == Type::kFloat16 ? Load<Type::kFloat16> : Load<Type::kBfloat16>)(source)[0];
     }
-    loop({Op::kGelu, form, Type::kFloat64, values.size(), 0, {bytes}, {bytes}});
+    loop({OpNamed("Gelu"), form, Type::kFloat64, values.size(), 0, {bytes}, {bytes}});
     for (double y : values) StoreRounded(y, type, reinterpret_cast<char*>(table++));
   }
 }

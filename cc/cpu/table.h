@@ -5,7 +5,7 @@
 
 namespace tf_gelu::cpu {
 
-// A Loop for Op::kGelu on float16 or bfloat16. The first call for a form and type fills its table.
+// A Loop for Gelu on float16 or bfloat16. The first call for a form and type fills its table.
 Loop LookUp;
 
 // Writes x as one element of the given type, rounded once.

@@ -77,14 +77,14 @@ struct MapThread {
     Pack out[E::kOutputs];
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      Real operands[E::kInputs + 1], results[E::kOutputs];
+      Real operands[E::kInputs + 1];
 #pragma unroll
       for (int k = 0; k < E::kInputs; ++k) operands[k] = Real(in[k].at[i]);
       operands[E::kInputs] = Real(bias.at[i]);
-      E::Compute(operands, results);
+      const auto results = E::Compute(operands);
 #pragma unroll
-      for (int k = 0; k < E::kOutputs; ++k) out[k].at[i] = Stored<E::kType>(results[k]);
-      if constexpr (E::kBiasGradient) sums[i] += results[0];
+      for (int k = 0; k < E::kOutputs; ++k) out[k].at[i] = Stored<E::kType>(results.at[k]);
+      if constexpr (E::kBiasGradient) sums[i] += results.at[0];
     }
 #pragma unroll
     for (int k = 0; k < E::kOutputs; ++k) {

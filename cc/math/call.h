@@ -1,34 +1,52 @@
 // What a kernel is asked to do, in terms that know nothing of tensors, threads or devices.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
+
+#include "cc/math/ops.h"
 
 namespace tf_gelu {
 
-enum class Op { kGelu, kGeluGrad, kGeluGradGrad, kGeglu, kGegluGrad, kBiasGelu, kBiasGeluGrad };
 enum class Form { kExact, kTanh, kQuick };
-enum class Type { kFloat16, kBfloat16, kFloat32, kFloat64 };
+inline constexpr const char* kFormNames[] = {"none", "tanh", "quick"};
 
+enum class Type { kFloat16, kBfloat16, kFloat32, kFloat64 };
+inline constexpr int kTypeBytes[] = {2, 2, 4, 8};
+
+// The facts about an op, for code that handles all ops alike.
 struct Signature {
   const char* name;
   int inputs;   // arrays of `count` elements; a bias comes after them
   int outputs;  // likewise; a bias gradient comes after them
-  bool bias = false;
-  bool bias_gradient = false;
+  bool bias;
+  bool bias_gradient;
 };
 
-// In the order of the enums.
-inline constexpr Signature kSignatures[] = {
-    {"Gelu", 1, 1},
-    {"GeluGrad", 2, 1},
-    {"GeluGradGrad", 3, 2},
-    {"Geglu", 2, 1},
-    {"GegluGrad", 3, 2},
-    {"BiasGelu", 1, 1, true},
-    {"BiasGeluGrad", 2, 1, true, true},
-};
-inline constexpr const char* kFormNames[] = {"none", "tanh", "quick"};
-inline constexpr int kTypeBytes[] = {2, 2, 4, 8};
+// Counts an op's operands and results from the declaration of its Compute.
+template <class Definition, int kResults, class... Operands>
+constexpr Signature SignatureOf(ops::Results<float, kResults> (*)(Operands...)) {
+  return {Definition::kName, int(sizeof...(Operands)) - Definition::kBias, kResults,
+          Definition::kBias, Definition::kBiasGradient};
+}
+
+template <class... Definitions>
+constexpr std::array<Signature, sizeof...(Definitions)> SignaturesOf(std::tuple<Definitions...>*) {
+  return {SignatureOf<Definitions>(decltype(&Definitions::template Compute<void, float>){})...};
+}
+
+inline constexpr auto kSignatures = SignaturesOf(static_cast<ops::All*>(nullptr));
+
+// A position in ops::All and in kSignatures.
+enum class Op : int {};
+
+// The op of this name, which must exist.
+constexpr Op OpNamed(std::string_view name) {
+  int index = 0;
+  while (kSignatures.at(index).name != name) ++index;
+  return Op(index);
+}
 
 inline constexpr int kMaxInputs = 3;
 inline constexpr int kMaxOutputs = 2;
@@ -42,7 +60,7 @@ struct Call {
   int64_t columns;  // the length of the bias, which divides count
   const char* in[kMaxInputs];
   char* out[kMaxOutputs];
-  double* sums = nullptr;  // room for the partial sums of a bias gradient; the device says how much
+  double* sums = nullptr;  // scratch space for the partial sums of a bias gradient
 
   const Signature& signature() const { return kSignatures[static_cast<int>(op)]; }
   int element_bytes() const { return kTypeBytes[static_cast<int>(type)]; }

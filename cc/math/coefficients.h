@@ -4,7 +4,7 @@
 
 namespace tf_gelu {
 
-struct Short {
+struct HalfPrecision {
   using Real = float;
   static constexpr bool kCompensated = false;
   struct Exact {
@@ -16,7 +16,7 @@ struct Short {
     alignas(64) static constexpr Real kExpm1[] = {
         -0.4999809f, 0.124997124f, -0.020991309f, 0.0026205052f
     };
-    static constexpr Real kBend = 0.125f;
+    static constexpr Real kMapRate = 0.125f;
     static constexpr Real kCenter = 0.0f;
     alignas(64) static constexpr Real kValue[] = {
         0.54792064f, -0.0062379986f, -0.0030490449f, 0.00019907019f
@@ -25,7 +25,7 @@ struct Short {
         0.26557595f, -0.02237779f, -0.00039835175f, 0.00027465663f, -2.35588e-05f, 6.869832e-07f
     };
     static constexpr Real kInverseRoot = 1.330156f;
-    static constexpr Real kPeak = 0.3989423f;
+    static constexpr Real kInverseSqrt2Pi = 0.3989423f;
   };
   struct Tanh {
     static constexpr Real kLimit = 11.5f;
@@ -117,7 +117,7 @@ struct Short {
   };
 };
 
-struct Single {
+struct SinglePrecision {
   using Real = float;
   static constexpr bool kCompensated = true;
   struct Exact {
@@ -129,7 +129,7 @@ struct Single {
     alignas(64) static constexpr Real kExpm1[] = {
         -0.5f, 0.12500001f, -0.020833142f, 0.002604064f, -0.00026154463f, 2.1899174e-05f
     };
-    static constexpr Real kBend = 0.1875f;
+    static constexpr Real kMapRate = 0.1875f;
     static constexpr Real kCenter = 2.0f;
     alignas(64) static constexpr Real kValue[] = {
         0.4609272f, 0.012421525f, -0.0042687133f, -0.0004089541f, 7.0067494e-05f, 1.7460152e-05f,
@@ -140,7 +140,7 @@ struct Single {
         -7.7062197e-07f, 4.593215e-08f, 1.2781929e-08f
     };
     static constexpr Real kInverseRoot = 1.330156f;
-    static constexpr Real kPeak = 0.3989423f;
+    static constexpr Real kInverseSqrt2Pi = 0.3989423f;
   };
   struct Tanh {
     static constexpr Real kLimit = 11.5f;
@@ -269,7 +269,7 @@ struct Single {
   };
 };
 
-struct Double {
+struct DoublePrecision {
   using Real = double;
   static constexpr bool kCompensated = true;
   struct Exact {
@@ -283,7 +283,7 @@ struct Double {
         -0.0002604166666659484, 2.1701388982006393e-05, -1.5500992118132376e-06,
         9.688081379886011e-08, -5.382269803722841e-09, 2.698426156054193e-10, -1.226384428750218e-11
     };
-    static constexpr Real kBend = 0.125;
+    static constexpr Real kMapRate = 0.125;
     static constexpr Real kCenter = 4.0;
     alignas(64) static constexpr Real kValue[] = {
         0.4869035627037001, -0.021118746186453957, -0.0006163657284413723, 0.0002181783024299394,
@@ -305,7 +305,7 @@ struct Double {
         -1.3448249196030765e-20, -5.447808654343834e-22, 1.0986033281957717e-22
     };
     static constexpr Real kInverseRoot = 1.3301559902628686;
-    static constexpr Real kPeak = 0.3989422804014327;
+    static constexpr Real kInverseSqrt2Pi = 0.3989422804014327;
   };
   struct Tanh {
     static constexpr Real kLimit = 22.0;

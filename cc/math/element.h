@@ -1,4 +1,4 @@
-// What each op computes per element, and the way from a Call to that code.
+// The way from a Call, which is chosen at run time, to the code for its op, form and type.
 #pragma once
 
 #include <iterator>
@@ -15,8 +15,9 @@ namespace tf_gelu {
 // In the order of Form and Type.
 template <class P>
 using Forms = std::tuple<Exact<P>, Tanh<P>, Quick<P>>;
-using Precisions = std::tuple<Short, Short, Single, Double>;
+using Precisions = std::tuple<HalfPrecision, HalfPrecision, SinglePrecision, DoublePrecision>;
 
+// One op in one form on one type of element.
 template <Op kOp, Form kForm, Type kElementType>
 struct Element {
   using Precision = std::tuple_element_t<size_t(kElementType), Precisions>;
@@ -29,26 +30,17 @@ struct Element {
   static constexpr bool kBias = kSignatures[int(kOp)].bias;
   static constexpr bool kBiasGradient = kSignatures[int(kOp)].bias_gradient;
 
-  // Operands and results come in the order of the op's schema.
+  // Applies the op to in[0], in[1], ... with the formula F.
   template <class F = Formula, class V>
-  static TF_GELU_INLINE void Compute(const V* in, V* out) {
-    if constexpr (kOp == Op::kGelu) {
-      out[0] = F::Value(in[0]);
-    } else if constexpr (kOp == Op::kGeluGrad) {
-      out[0] = in[0] * F::Slope(in[1]);
-    } else if constexpr (kOp == Op::kGeluGradGrad) {
-      out[0] = in[0] * F::Slope(in[2]);
-      out[1] = in[0] * (in[1] * F::Curvature(in[2]));
-    } else if constexpr (kOp == Op::kGeglu) {
-      out[0] = F::Value(in[0]) * in[1];
-    } else if constexpr (kOp == Op::kGegluGrad) {
-      out[0] = in[0] * (in[2] * F::Slope(in[1]));
-      out[1] = in[0] * F::Value(in[1]);
-    } else if constexpr (kOp == Op::kBiasGelu) {
-      out[0] = F::Value(in[0] + in[1]);
-    } else {
-      out[0] = in[0] * F::Slope(in[1] + in[2]);
-    }
+  static TF_GELU_INLINE ops::Results<V, kOutputs> Compute(const V* in) {
+    return Unpack<F>(in, std::make_index_sequence<kInputs + kBias>{});
+  }
+
+ private:
+  template <class F, class V, size_t... kIndex>
+  static TF_GELU_INLINE ops::Results<V, kOutputs> Unpack(const V* in,
+                                                         std::index_sequence<kIndex...>) {
+    return std::tuple_element_t<size_t(kOp), ops::All>::template Compute<F>(in[kIndex]...);
   }
 };
 

@@ -1,6 +1,6 @@
 // The exact form, x Φ(x).
 //
-// With a = |x| and s = a / (bend a + 1/2), which maps every a to a short interval:
+// With a = |x| and s = a / (map_rate a + 1/2), which maps every a to a short interval:
 //   value      max(x, 0) - a Φ(-a)   a Φ(-a) = s/4            exp(-(a² + s V(s)) / 2)
 //   slope      D or 1 - D            D       = (1 - a/root)/2 exp(-(a² + s S(s)) / 2)
 //   curvature  (2 - a²) φ(a)
@@ -23,32 +23,33 @@ struct Exact {
 
   template <class V>
   static TF_GELU_INLINE V Value(V x) {
-    const V a = Magnitude(x, C::kLimit), s = Bent(a);
+    const V a = ClampedAbs(x, C::kLimit), s = MapToInterval(a);
     const V tail = Gaussian(s, a, s, Polynomial<C::kValue>(s - C::kCenter));
-    return ReluPlus(x, tail, -kDrop<Real> / 4);
+    return ReluPlus(x, tail, -kUnscale<Real> / 4);
   }
 
   template <class V>
   static TF_GELU_INLINE V Slope(V x) {
-    const V a = Magnitude(x, C::kLimit), s = Bent(a);
+    const V a = ClampedAbs(x, C::kLimit), s = MapToInterval(a);
     const V factor = MulAdd(a, -C::kInverseRoot, 1);
-    const V d = Gaussian(factor, a, s, Polynomial<C::kSlope>(s - C::kCenter)) * (kDrop<Real> / 2);
+    const V d =
+        Gaussian(factor, a, s, Polynomial<C::kSlope>(s - C::kCenter)) * (kUnscale<Real> / 2);
     return IfNegative(x, d, 1 - d);
   }
 
   template <class V>
   static TF_GELU_INLINE V Curvature(V x) {
-    const V a = Magnitude(x, C::kLimit);
-    return Gaussian(Fma(-a, a, 2), a, V(0), V(0)) * (C::kPeak * kDrop<Real>);
+    const V a = ClampedAbs(x, C::kLimit);
+    return Gaussian(Fma(-a, a, 2), a, V(0), V(0)) * (C::kInverseSqrt2Pi * kUnscale<Real>);
   }
 
  private:
   template <class V>
-  static TF_GELU_INLINE V Bent(V a) {
-    return Divide<P>(a, MulAdd(a, C::kBend, Real{0.5}));
+  static TF_GELU_INLINE V MapToInterval(V a) {
+    return Divide<P>(a, MulAdd(a, C::kMapRate, Real{0.5}));
   }
 
-  // factor * exp(-(a² + s * correction) / 2), lifted.
+  // factor * exp(-(a² + s * correction) / 2), scaled.
   template <class V>
   static TF_GELU_INLINE V Gaussian(V factor, V a, V s, V correction) {
     const auto e = Exp<P, C>(a, a, s, correction);

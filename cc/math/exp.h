@@ -8,12 +8,12 @@
 
 namespace tf_gelu {
 
-// Powers of two are carried times 2^kLift, and the last operation of a formula multiplies by kDrop.
-// So no intermediate is subnormal, and the far tail rounds to zero without a branch.
+// Powers of two are carried times 2^kScaleExponent, and the last operation of a formula multiplies
+// by kUnscale. So no intermediate is subnormal, and the far tail rounds to zero without a branch.
 template <class Real>
-constexpr int kLift = sizeof(Real) == 4 ? 64 : 256;
+constexpr int kScaleExponent = sizeof(Real) == 4 ? 64 : 256;
 template <class Real>
-constexpr Real kDrop = sizeof(Real) == 4 ? 0x1p-64 : 0x1p-256;
+constexpr Real kUnscale = sizeof(Real) == 4 ? 0x1p-64 : 0x1p-256;
 
 // Horner's rule on every kStride-th coefficient. Each is a constant expression, as device code
 // needs.
@@ -37,14 +37,14 @@ TF_GELU_INLINE V Divide(V a, V b) {
   if constexpr (P::kCompensated) {
     return Quotient(a, b);
   } else {
-    return RoughQuotient(a, b);
+    return ApproximateQuotient(a, b);
   }
 }
 
 // Callers fold the 1 of 1 + expm1 into a later operation, which saves a rounding.
 template <class V>
 struct Exponential {
-  V power;  // 2^(kLift - n)
+  V power;  // 2^(kScaleExponent - n)
   V expm1;  // exp(rate * r) - 1
 };
 
@@ -54,7 +54,8 @@ template <class P, class C, class V>
 TF_GELU_INLINE Exponential<V> Exp(V u, V v, V s, V t) {
   using Real = typename P::Real;
   constexpr int kBias = sizeof(Real) == 4 ? 127 : 1023;
-  constexpr Real kRounder = Real(Bits<Real>{1} << kFractionBits<Real>) + (kBias + kLift<Real>);
+  constexpr Real kRounder =
+      Real(Bits<Real>{1} << kFractionBits<Real>) + (kBias + kScaleExponent<Real>);
   constexpr Real kStep = C::kStep[0];
 
   const V product = u * v;

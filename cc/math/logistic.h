@@ -33,32 +33,32 @@ struct Logistic {
   template <class V>
   static TF_GELU_INLINE V Value(V x) {
     const Argument<V> z = Form::At(x);
-    return ReluPlus(x, OverDenominator(z.a * z.exp.power, z), -kDrop<Real>);
+    return ReluPlus(x, OverDenominator(z.a * z.exp.power, z), -kUnscale<Real>);
   }
 
   template <class V>
   static TF_GELU_INLINE V Slope(V x) {
     const Argument<V> z = Form::At(x);
-    const V lifted = OverDenominator(z.exp.power, z), q = lifted * kDrop<Real>;
+    const V scaled = OverDenominator(z.exp.power, z), q = scaled * kUnscale<Real>;
     V d = Fma(-z.a, z.first, MulAdd(z.a * z.first, q, 1));
     // Dividing again, where multiplying by q would do, saves a rounding.
-    d = (P::kCompensated ? OverDenominator(d * z.exp.power, z) : d * lifted) * kDrop<Real>;
+    d = (P::kCompensated ? OverDenominator(d * z.exp.power, z) : d * scaled) * kUnscale<Real>;
     return IfNegative(x, d, 1 - d);
   }
 
   template <class V>
   static TF_GELU_INLINE V Curvature(V x) {
     const Argument<V> z = Form::At(x);
-    const V lifted = OverDenominator(z.exp.power, z), q = lifted * kDrop<Real>;
+    const V scaled = OverDenominator(z.exp.power, z), q = scaled * kUnscale<Real>;
     const V sum = MulAdd(z.a * z.first * z.first, MulAdd(q, 2, -1), MulAdd(z.first, 2, z.a_second));
-    return sum * MulAdd(-q, lifted, lifted) * kDrop<Real>;
+    return sum * MulAdd(-q, scaled, scaled) * kUnscale<Real>;
   }
 
  private:
   // numerator / (2⁻ⁿ + m)
   template <class V>
   static TF_GELU_INLINE V OverDenominator(V numerator, const Argument<V>& z) {
-    return Divide<P>(numerator, MulAdd(z.exp.power, kDrop<Real>, 1) + z.exp.expm1);
+    return Divide<P>(numerator, MulAdd(z.exp.power, kUnscale<Real>, 1) + z.exp.expm1);
   }
 };
 
@@ -69,7 +69,7 @@ struct Tanh : Logistic<P, Tanh<P>> {
 
   template <class V>
   static TF_GELU_INLINE Argument<V> At(V x) {
-    const V a = Magnitude(x, C::kLimit);
+    const V a = ClampedAbs(x, C::kLimit);
     constexpr auto kOffset = C::kOffset[0], kOffsetLow = C::kOffset[1];
     const V w = MulAdd(a, a, kOffset), square = a * a;
     V w_low = kOffsetLow, linear = C::kLinear;
@@ -89,7 +89,7 @@ struct Quick : Logistic<P, Quick<P>> {
 
   template <class V>
   static TF_GELU_INLINE Argument<V> At(V x) {
-    const V a = Magnitude(x, C::kLimit);
+    const V a = ClampedAbs(x, C::kLimit);
     return {a, Exp<P, C>(a, V(1), V(0), V(0)), C::kLinear, 0};
   }
 };

@@ -39,7 +39,7 @@ TF_GELU_INLINE Scalar<Real> MulAdd(Real a, Scalar<Real> b, Scalar<Real> c) {
 
 // min(|x|, limit). NaN stays NaN.
 template <class Real>
-TF_GELU_INLINE Scalar<Real> Magnitude(Real x, Scalar<Real> limit) {
+TF_GELU_INLINE Scalar<Real> ClampedAbs(Real x, Scalar<Real> limit) {
   return std::fabs(x) > limit ? limit : std::fabs(x);
 }
 
@@ -65,7 +65,7 @@ TF_GELU_INLINE Scalar<Real> LowBitsAsExponent(Real x) {
 }
 
 // a / b for a 16-bit result, which can spare a few bits. Here and below, b is near 1.
-TF_GELU_INLINE float RoughQuotient(float a, float b) {
+TF_GELU_INLINE float ApproximateQuotient(float a, float b) {
 #ifdef __CUDA_ARCH__
   return __fdividef(a, b);
 #else
@@ -75,7 +75,7 @@ TF_GELU_INLINE float RoughQuotient(float a, float b) {
 
 // One Newton step comes within a hair of the IEEE quotient, without its branch for extreme values.
 TF_GELU_INLINE float Quotient(float a, float b) {
-  const float inverse = RoughQuotient(1, b), q = a * inverse;
+  const float inverse = ApproximateQuotient(1, b), q = a * inverse;
   return std::fma(std::fma(-b, q, a), inverse, q);
 }
 

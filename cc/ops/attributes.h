@@ -15,6 +15,7 @@ namespace tf_gelu {
 inline constexpr tensorflow::DataType kDataTypes[] = {tensorflow::DT_HALF, tensorflow::DT_BFLOAT16,
                                                       tensorflow::DT_FLOAT, tensorflow::DT_DOUBLE};
 
+// Lets Find look an op up by its name.
 inline bool operator==(const Signature& op, std::string_view name) { return op.name == name; }
 
 // The position of `key` in a table that is in the order of Enum.

@@ -12,6 +12,7 @@ using tensorflow::OpKernelContext;
 using tensorflow::Tensor;
 using tensorflow::TensorShape;
 
+// How often each op has run, for tf_gelu.count_kernels().
 std::atomic<int64_t> calls[std::size(kSignatures)];
 
 absl::Status CheckShapes(OpKernelContext* context, const Signature& op) {
@@ -31,6 +32,8 @@ absl::Status CheckShapes(OpKernelContext* context, const Signature& op) {
   return absl::OkStatus();
 }
 
+// TensorFlow constructs one for each node, and calls Compute each time that the node runs. Device
+// is Cpu or Gpu, from devices.h.
 template <class Device>
 class GeluKernel : public tensorflow::OpKernel {
  public:
@@ -38,14 +41,14 @@ class GeluKernel : public tensorflow::OpKernel {
     OP_REQUIRES_OK(context, Device::Usable(*context->device()));
     std::string form;
     OP_REQUIRES_OK(context, context->GetAttr("approximate", &form));
-    // TensorFlow has checked the node against its schema.
-    blank_.op = *Find<Op>(kSignatures, type_string());
-    blank_.form = *Find<Form>(kFormNames, form);
-    blank_.type = *Find<Type>(kDataTypes, input_type(0));
+    // These cannot fail, because TensorFlow has checked the node against its schema.
+    prototype_.op = OpNamed(type_string());
+    prototype_.form = *Find<Form>(kFormNames, form);
+    prototype_.type = *Find<Type>(kDataTypes, input_type(0));
   }
 
   void Compute(OpKernelContext* context) override {
-    Call call = blank_;
+    Call call = prototype_;
     const Signature& op = call.signature();
     OP_REQUIRES_OK(context, CheckShapes(context, op));
     const TensorShape& shape = context->input(0).shape();
@@ -54,7 +57,8 @@ class GeluKernel : public tensorflow::OpKernel {
 
     for (int i = 0; i < context->num_inputs(); ++i) call.in[i] = Bytes(context->input(i));
     Tensor* output;
-    // An input that nothing else needs becomes an output. The bias is read again for every row.
+    // An output takes over the buffer of an input that nothing else needs. The bias is never such
+    // an input, because it is read again for every row.
     constexpr int kInputs[kMaxInputs] = {0, 1, 2};
     for (int i = 0; i < op.outputs; ++i) {
       OP_REQUIRES_OK(context, context->forward_input_or_allocate_output(
@@ -77,7 +81,7 @@ class GeluKernel : public tensorflow::OpKernel {
  private:
   static char* Bytes(const Tensor& tensor) { return static_cast<char*>(tensor.data()); }
 
-  Call blank_{};
+  Call prototype_{};  // the op, form and type, which are the same for every call
 };
 
 class RuntimeInfoKernel : public tensorflow::OpKernel {
@@ -90,22 +94,26 @@ class RuntimeInfoKernel : public tensorflow::OpKernel {
     Tensor* output;
     OP_REQUIRES_OK(context, context->allocate_output(1, {std::size(calls)}, &output));
     std::copy(std::begin(calls), std::end(calls), output->flat<int64_t>().data());
+    OP_REQUIRES_OK(context, context->allocate_output(2, {std::size(calls)}, &output));
+    std::transform(kSignatures.begin(), kSignatures.end(),
+                   output->flat<tensorflow::tstring>().data(),
+                   [](const Signature& op) { return op.name; });
   }
 };
 
-#define TF_GELU_REGISTER(device, Backend)                                            \
-  REGISTER_KERNEL_BUILDER(Name("Gelu").Device(device), GeluKernel<Backend>);         \
-  REGISTER_KERNEL_BUILDER(Name("GeluGrad").Device(device), GeluKernel<Backend>);     \
-  REGISTER_KERNEL_BUILDER(Name("GeluGradGrad").Device(device), GeluKernel<Backend>); \
-  REGISTER_KERNEL_BUILDER(Name("Geglu").Device(device), GeluKernel<Backend>);        \
-  REGISTER_KERNEL_BUILDER(Name("GegluGrad").Device(device), GeluKernel<Backend>);    \
-  REGISTER_KERNEL_BUILDER(Name("BiasGelu").Device(device), GeluKernel<Backend>);     \
-  REGISTER_KERNEL_BUILDER(Name("BiasGeluGrad").Device(device), GeluKernel<Backend>)
-
-TF_GELU_REGISTER(tensorflow::DEVICE_CPU, Cpu);
+template <class Definition>
+bool RegisterKernels() {
+  REGISTER_KERNEL_BUILDER(Name(Definition::kName).Device(tensorflow::DEVICE_CPU), GeluKernel<Cpu>);
 #ifdef TF_GELU_CUDA
-TF_GELU_REGISTER(tensorflow::DEVICE_GPU, Gpu);
+  REGISTER_KERNEL_BUILDER(Name(Definition::kName).Device(tensorflow::DEVICE_GPU), GeluKernel<Gpu>);
 #endif
+  return true;
+}
+
+// Runs when the library is loaded, once for each op in the table.
+const bool kRegistered =
+    std::apply([](auto... op) { return (RegisterKernels<decltype(op)>() && ...); }, ops::All{});
+
 REGISTER_KERNEL_BUILDER(Name("GeluRuntimeInfo").Device(tensorflow::DEVICE_CPU), RuntimeInfoKernel);
 
 }  // namespace

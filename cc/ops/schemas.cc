@@ -1,4 +1,8 @@
-// The ops' names, arguments, shapes and documentation.
+// The ops' names, arguments, shapes and documentation. TensorFlow generates a Python function from
+// each REGISTER_OP when it loads the library.
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "cc/math/call.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
@@ -30,7 +34,9 @@ absl::Status BiasShapes(InferenceContext* c) {
 }
 
 constexpr char kTypes[] = "T: {half, bfloat16, float, double}";
-constexpr char kForms[] = "approximate: {'none', 'tanh', 'quick'} = 'none'";
+// approximate: {'none', 'tanh', 'quick'} = 'none'
+const std::string kForms =
+    absl::StrCat("approximate: {'", absl::StrJoin(kFormNames, "', '"), "'} = 'none'");
 
 REGISTER_OP("Gelu")
     .Input("features: T")
@@ -120,13 +126,15 @@ REGISTER_OP("BiasGeluGrad")
 REGISTER_OP("GeluRuntimeInfo")
     .Output("instruction_set: string")
     .Output("calls: int64")
+    .Output("ops: string")
     .SetIsStateful()
     .SetShapeFn(tensorflow::shape_inference::UnknownShape)
     .Doc(R"(
 Reports on the kernels of this process.
 
 instruction_set: The one that the CPU kernels use.
-calls: How often each of the ops above has run on a tensor that was not empty.
+calls: How often each op has run on a tensor that was not empty.
+ops: The names of the ops, in the order of `calls`.
 )");
 
 }  // namespace

@@ -40,22 +40,15 @@ std::array<double, 2> Expected(const Call& call, const double* in) {
   const auto f = [&](int order, double x) {
     return reference::Derivatives(call.form, std::abs(x))[x >= 0][order].value;
   };
-  switch (call.op) {
-    case Op::kGelu:
-      return {f(0, in[0])};
-    case Op::kGeluGrad:
-      return {in[0] * f(1, in[1])};
-    case Op::kGeluGradGrad:
-      return {in[0] * f(1, in[2]), in[0] * in[1] * f(2, in[2])};
-    case Op::kGeglu:
-      return {f(0, in[0]) * in[1]};
-    case Op::kGegluGrad:
-      return {in[0] * in[2] * f(1, in[1]), in[0] * f(0, in[1])};
-    case Op::kBiasGelu:
-      return {f(0, in[0] + in[1])};
-    case Op::kBiasGeluGrad:
-      return {in[0] * f(1, in[1] + in[2])};
-  }
+  const std::string_view op = call.signature().name;
+  if (op == "Gelu") return {f(0, in[0])};
+  if (op == "GeluGrad") return {in[0] * f(1, in[1])};
+  if (op == "GeluGradGrad") return {in[0] * f(1, in[2]), in[0] * in[1] * f(2, in[2])};
+  if (op == "Geglu") return {f(0, in[0]) * in[1]};
+  if (op == "GegluGrad") return {in[0] * in[2] * f(1, in[1]), in[0] * f(0, in[1])};
+  if (op == "BiasGelu") return {f(0, in[0] + in[1])};
+  if (op == "BiasGeluGrad") return {in[0] * f(1, in[1] + in[2])};
+  printf("FAILED: no expected value for %s\n", call.signature().name);
   std::abort();
 }
 

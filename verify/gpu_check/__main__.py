@@ -1,6 +1,6 @@
-"""Checks and times the CUDA kernels on a card. Needs nvcc and PyTorch, and no TensorFlow.
+"""Checks and times the CUDA kernels on a card. Needs nvcc, PyTorch and SciPy, not TensorFlow.
 
-`python -m verify.gpu_check` compares every op with float64, runs compute-sanitizer, and prints GB/s.
+It compares every op with float64, runs compute-sanitizer, and prints GB/s.
 With --rehearse it does the same on small CPU tensors, with the device code compiled for the host.
 """
 

@@ -3,6 +3,10 @@
 
 #define TF_GELU_EXPORT extern "C" __attribute__((visibility("default")))
 
+TF_GELU_EXPORT int op_count() { return tf_gelu::kSignatures.size(); }
+
+TF_GELU_EXPORT const tf_gelu::Signature* signatures() { return tf_gelu::kSignatures.data(); }
+
 TF_GELU_EXPORT int64_t sum_count(const tf_gelu::Call* call) {
   return tf_gelu::cuda::SumCount(*call);
 }

@@ -10,54 +10,35 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from build_support import toolchain
-from verify.gpu_check.kernels import FORMS, OPS, TYPES, Kernels
+from verify import reference
+from verify.gpu_check.kernels import TYPES, Kernels
+from verify.reference import FORMS
 
 
-def terms(form: str, x: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    """The two terms of a derivative of x F(x), by the textbook, in float64."""
-    x = x.double()
-    c = x.clamp(-500, 500)
-    if form == "none":
-        density = torch.exp(-c * c / 2) / math.sqrt(2 * math.pi)
-        cdf = [torch.erfc(-c * math.sqrt(0.5)) / 2, density, -c * density]
-    else:
-        k1 = 1.702 if form == "quick" else math.sqrt(8 / math.pi)
-        k3 = 0.044715 * k1 * (form == "tanh")
-        z, dz = k1 * c + k3 * c**3, k1 + 3 * k3 * c * c
-        bell = z.sigmoid() * (-z).sigmoid()
-        cdf = [z.sigmoid(), bell * dz, bell * (6 * k3 * c - (z / 2).tanh() * dz * dz)]
-    return (c if order else x.clamp(min=-500)) * cdf[order], order * cdf[order - 1]
-
-
-def worst_ulps(got: Tensor, first: Tensor, second: Tensor) -> float:
-    info, true, got = torch.finfo(got.dtype), first + second, got.double()
-    error = torch.where(
-        got == 0, (true.abs() - min(info.tiny, 2.0**-126)).clamp(min=0), (got - true).abs()
-    )
-    scale = torch.maximum(first.abs(), second.abs()).clamp(min=max(info.tiny, 1e-280))
-    ulps = error / (scale / (2 * scale.frexp().mantissa)) / info.eps
-    same = (got == true) | (got.isnan() & true.isnan())
-    return float(torch.where(same, 0, ulps.nan_to_num(math.inf)).max())
+def to_numpy(x: Tensor) -> np.ndarray:
+    """Goes through float64, since PyTorch cannot hand NumPy a bfloat16."""
+    return x.double().cpu().numpy().astype(str(x.dtype).removeprefix("torch."))
 
 
 def check_accuracy(kernels: Kernels, count: int) -> bool:
     passed = True
     for dtype, form in itertools.product(TYPES, FORMS):
-        if dtype.itemsize == 2:
-            x = torch.arange(-(1 << 15), 1 << 15).short().view(dtype)
-        elif dtype == torch.float32:
-            bits = torch.randint(-(1 << 31), 1 << 31, (count,)).int().view(dtype)
-            x = torch.cat([bits, torch.randn(count) * 4, torch.linspace(-70, 70, count)])
-        else:  # further out, a float64 reference errs more than the kernel
+        if dtype == torch.float64:  # further out, a float64 reference errs more than the kernel
             x = torch.linspace(-2, 8, count, dtype=dtype)
+        else:
+            samples = reference.inputs(str(dtype).removeprefix("torch."), count)
+            x = torch.from_numpy(reference.wide(samples)).to(dtype)
         x = torch.cat([x, x.new_tensor([-math.inf, math.inf, math.nan, -1e4])]).to(kernels.device)
         one = torch.ones_like(x)
-        results = [kernels.run(op, form, *[one] * k, x)[-1] for k, op in enumerate(list(OPS)[:3])]
-        errors = [worst_ulps(got, *terms(form, x, k)) for k, got in enumerate(results)]
+        errors = []
+        for order, op in enumerate(["Gelu", "GeluGrad", "GeluGradGrad"]):
+            got = kernels.run(op, form, *[one] * order, x)[-1]
+            errors.append(reference.ulps(to_numpy(got), form, to_numpy(x), order).max())
         limits = {2: [1, 1, 1], 4: [4, 4, 8], 8: [16, 16, 256]}[dtype.itemsize]
         good = all(error <= limit for error, limit in zip(errors, limits, strict=True))
         print(
@@ -71,7 +52,7 @@ def check_accuracy(kernels: Kernels, count: int) -> bool:
 
 def expected(op: str, form: str, inputs: Sequence[Tensor]) -> list[Tensor]:
     def f(x: Tensor, order: int = 0) -> Tensor:
-        return torch.add(*terms(form, x, order))
+        return torch.from_numpy(reference.derivative(form, x, order))
 
     call: list[Any] = [op, *(x.double() for x in inputs)]
     match call:
@@ -87,7 +68,7 @@ def expected(op: str, form: str, inputs: Sequence[Tensor]) -> list[Tensor]:
             return [g * v * f(x, 1), g * f(x)]
         case "BiasGelu", x, b:
             return [f(x + b)]
-        case _, g, x, b:
+        case "BiasGeluGrad", g, x, b:
             return [g * f(x + b, 1), (g * f(x + b, 1)).sum(0)]
     raise ValueError(op)
 
@@ -95,9 +76,9 @@ def expected(op: str, form: str, inputs: Sequence[Tensor]) -> list[Tensor]:
 def check_layouts(kernels: Kernels, shapes: list[tuple[int, int]]) -> bool:
     """Every op on aligned and misaligned arrays, out of place and in place."""
     failures = 0
-    cases = itertools.product(OPS, TYPES, shapes, [0, 1], [False, True])
+    cases = itertools.product(kernels.ops, TYPES, shapes, [0, 1], [False, True])
     for (op, dtype, (rows, columns), offset, in_place), form in zip(cases, itertools.cycle(FORMS)):
-        sizes = [(rows, columns)] * OPS[op][0] + [(columns,)] * op.startswith("Bias")
+        sizes = [(rows, columns)] * kernels.ops[op].inputs + [(columns,)] * kernels.ops[op].bias
         inputs = [
             torch.randn(offset + math.prod(s)).to(kernels.device, dtype)[offset:].view(s)
             for s in sizes

@@ -12,13 +12,18 @@ import torch
 from torch import Tensor
 
 from build_support import compiler, toolchain
-from verify import programs
+from verify import programs, reference
 
-# In the order of cc/math/call.h. For each op: its arrays in and out.
-OPS = {"Gelu": (1, 1), "GeluGrad": (2, 1), "GeluGradGrad": (3, 2), "Geglu": (2, 1)}
-OPS |= {"GegluGrad": (3, 2), "BiasGelu": (1, 1), "BiasGeluGrad": (2, 1)}
-FORMS = ["none", "tanh", "quick"]
-TYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+TYPES = [getattr(torch, name) for name in reference.TYPES]
+
+
+# These two mirror the structures of cc/math/call.h.
+class Signature(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        *[(name, ctypes.c_int) for name in ("inputs", "outputs")],
+        *[(name, ctypes.c_bool) for name in ("bias", "bias_gradient")],
+    ]
 
 
 class Call(ctypes.Structure):
@@ -48,6 +53,9 @@ class Kernels:
         self.device, self.path, self.library = device, path, ctypes.CDLL(str(path))
         self.library.launch.restype = self.library.why_unusable.restype = ctypes.c_char_p
         self.library.sum_count.restype = ctypes.c_int64
+        self.library.signatures.restype = ctypes.POINTER(Signature)
+        signatures = self.library.signatures()[: self.library.op_count()]
+        self.ops = {signature.name.decode(): signature for signature in signatures}
         if why := self.library.why_unusable():
             sys.exit(why.decode())
 
@@ -56,7 +64,11 @@ class Kernels:
     ) -> Callable[[], Any]:
         x = inputs[0]
         call = Call(
-            list(OPS).index(op), FORMS.index(form), TYPES.index(x.dtype), x.numel(), x.shape[-1]
+            list(self.ops).index(op),
+            reference.FORMS.index(form),
+            TYPES.index(x.dtype),
+            x.numel(),
+            x.shape[-1],
         )
         call.inputs[: len(inputs)] = [t.data_ptr() for t in inputs]
         call.outputs[: len(outputs)] = [t.data_ptr() for t in outputs]
@@ -67,12 +79,14 @@ class Kernels:
         def launch() -> object:
             if error := self.library.launch(ctypes.byref(call), stream):
                 raise RuntimeError(error.decode())
-            return inputs, outputs, sums  # which thereby stay alive
+            return inputs, outputs, sums  # naming them keeps their memory alive
 
         return launch
 
     def run(self, op: str, form: str, *inputs: Tensor, in_place: bool = False) -> list[Tensor]:
-        outputs = [x if in_place else torch.full_like(x, math.nan) for x in inputs[: OPS[op][1]]]
-        outputs += [torch.full_like(inputs[-1], math.nan)] * (op == "BiasGeluGrad")
+        outputs = [
+            x if in_place else torch.full_like(x, math.nan) for x in inputs[: self.ops[op].outputs]
+        ]
+        outputs += [torch.full_like(inputs[-1], math.nan)] * self.ops[op].bias_gradient
         self.bind(op, form, inputs, outputs)()
         return outputs

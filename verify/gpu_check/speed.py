@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verify.gpu_check.kernels import FORMS, OPS, TYPES, Kernels
+from verify.gpu_check.kernels import TYPES, Kernels
+from verify.reference import FORMS
 
 
 def jax_work(form: str, x: Tensor, g: Tensor) -> list[Callable[[], Any]]:
@@ -29,7 +30,7 @@ def jax_work(form: str, x: Tensor, g: Tensor) -> list[Callable[[], Any]]:
     return [functools.partial(forward, arrays[0]), functools.partial(backward, *arrays)]
 
 
-def race(contenders: dict[str, Callable[[], Any]], device: str) -> dict[str, float]:
+def best_times(contenders: dict[str, Callable[[], Any]], device: str) -> dict[str, float]:
     """Best seconds per call, from bursts of calls taken in turns."""
     best = dict.fromkeys(contenders, math.inf)
     for _, (name, work) in itertools.product(range(5), contenders.items()):
@@ -53,14 +54,15 @@ def benchmark(kernels: Kernels, count: int) -> None:
         pytorch = [functools.partial(torch.nn.functional.gelu, x, approximate=form)]
         pytorch.append(functools.partial(torch.ops.aten.gelu_backward, g, x, approximate=form))
         peers: dict[str, Sequence[Any]] = {"PyTorch": pytorch, "JAX": jax_work(form, x, g)}
-        for k, (op, (reads, writes)) in enumerate(OPS.items()):
-            inputs = [x, g, v][:reads] + [v[0]] * op.startswith("Bias")
-            outputs = [y, z][:writes] + [z[0]] * (op == "BiasGeluGrad")
+        for k, (op, signature) in enumerate(kernels.ops.items()):
+            reads, writes = signature.inputs, signature.outputs
+            inputs = [x, g, v][:reads] + [v[0]] * signature.bias
+            outputs = [y, z][:writes] + [z[0]] * signature.bias_gradient
             work: dict[str, Callable[[], Any]] = {
                 "ours": kernels.bind(op, form, inputs, outputs),
                 "copy": functools.partial(y.copy_, x),
             }
-            seconds = race(
+            seconds = best_times(
                 work | {name: both[k] for name, both in peers.items() if k < len(both)},
                 kernels.device,
             )

@@ -1,0 +1,120 @@
+// Reading and changing a graph, for all rewrites.
+//
+// A rewrite must keep every ordering, side effect and deadness of the graph. (A node is dead in the
+// branch of a condition that is not taken, and so is any node that has a dead input.) So a new
+// node gets the control edges of all the nodes that it stands for.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_set.h"
+#include "tensorflow/core/graph/graph.h"
+#include "tensorflow/core/graph/node_builder.h"
+
+namespace tf_gelu::graph {
+
+using tensorflow::Edge;
+using tensorflow::Graph;
+using tensorflow::Node;
+using tensorflow::NodeBuilder;
+using Nodes = std::vector<Node*>;
+
+// One output of a node, which is to say a tensor.
+struct Output {
+  Node* node;
+  int index = 0;
+
+  bool operator==(const Output& other) const { return node == other.node && index == other.index; }
+  bool operator!=(const Output& other) const { return !(*this == other); }
+};
+
+inline Output Input(const Node* node, int index) {
+  tensorflow::OutputTensor input;
+  node->input_tensor(index, &input).IgnoreError();  // a valid graph has an edge for every input
+  return {input.node, input.index};
+}
+
+// The edges that read a tensor.
+inline std::vector<const Edge*> Uses(Output tensor) {
+  std::vector<const Edge*> uses;
+  for (const Edge* edge : tensor.node->out_edges()) {
+    if (edge->src_output() == tensor.index) uses.push_back(edge);
+  }
+  return uses;
+}
+
+// Calls visit(node) for the nodes that the graph has now. It may add and remove nodes.
+template <class Visitor>
+absl::Status ForEachNode(Graph* graph, Visitor visit) {
+  for (int id = 0, end = graph->num_node_ids(); id < end; ++id) {
+    Node* node = graph->FindNodeId(id);
+    if (!node || !node->IsOp()) continue;
+    if (absl::Status status = visit(node); !status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+// Adds a node on the device of `beside`.
+inline absl::StatusOr<Node*> AddNode(Graph* graph, NodeBuilder builder,
+                                     const std::vector<Output>& inputs, const Node* beside) {
+  for (const Output& input : inputs) builder.Input(input.node, input.index);
+  return builder.Device(beside->requested_device())
+      .AssignedDevice(beside->assigned_device_name())
+      .Finalize(graph);
+}
+
+// Adds one of our ops, by default with the name of `beside`, which it is about to replace.
+inline absl::StatusOr<Node*> AddOp(Graph* graph, const std::string& op, const std::string& form,
+                                   const std::vector<Output>& operands, const Node* beside,
+                                   const std::string& name = "") {
+  NodeBuilder builder(name.empty() ? beside->name() : name, op);
+  return AddNode(graph, builder.Attr("approximate", form), operands, beside);
+}
+
+// Makes the readers of `from` read `to`.
+inline void MoveUses(Graph* graph, Output from, Output to) {
+  for (const Edge* edge : Uses(from)) {
+    // This fails only for a node of another graph.
+    graph->UpdateEdge(to.node, to.index, edge->dst(), edge->dst_input()).IgnoreError();
+  }
+}
+
+// Makes `node` wait for all that any of `originals` waits for, other than the originals themselves.
+inline void CopyControlInputs(Graph* graph, const Nodes& originals, Node* node) {
+  const absl::flat_hash_set<Node*> inside(originals.begin(), originals.end());
+  for (Node* original : originals) {
+    for (const Edge* edge : original->in_edges()) {
+      if (edge->IsControlEdge() && edge->src()->IsOp() && !inside.contains(edge->src())) {
+        graph->AddControlEdge(edge->src(), node);
+      }
+    }
+  }
+}
+
+// Removes `original`, whose outputs have no readers left. What waited for it waits for `successor`.
+inline void RemoveInFavorOf(Graph* graph, Node* original, Node* successor) {
+  for (const Edge* edge : Uses({original, Graph::kControlSlot})) {
+    if (edge->dst()->IsOp() && edge->dst() != successor) {
+      graph->AddControlEdge(successor, edge->dst());
+    }
+  }
+  graph->RemoveNode(original);
+}
+
+// Removes those of `nodes` that nothing reads or waits for, or only others that it removes.
+inline void RemoveUnused(Graph* graph, const Nodes& nodes) {
+  absl::flat_hash_set<Node*> remaining(nodes.begin(), nodes.end());
+  for (Nodes pending = nodes; !pending.empty();) {
+    Node* node = pending.back();
+    pending.pop_back();
+    if (!remaining.contains(node)) continue;
+    if (absl::c_any_of(node->out_edges(), [](const Edge* e) { return e->dst()->IsOp(); })) continue;
+    for (Node* input : node->in_nodes()) pending.push_back(input);
+    remaining.erase(node);
+    graph->RemoveNode(node);
+  }
+}
+
+}  // namespace tf_gelu::graph

@@ -1,0 +1,85 @@
+// The table of ops: what each one computes per element.
+//
+// The name and the order of operands and results are those of the op's REGISTER_OP in
+// cc/ops/schemas.cc. F is a form of GELU, and V is a number or a vector of them.
+#pragma once
+
+#include <tuple>
+
+#include "cc/math/scalar.h"
+
+namespace tf_gelu::ops {
+
+template <class V, int kCount>
+struct Results {
+  V at[kCount];
+};
+
+// What an op has unless it says otherwise.
+struct Elementwise {
+  static constexpr bool kBias = false;  // the last operand is a vector along the last axis
+  static constexpr bool kBiasGradient =
+      false;  // the column sums of the result are a further result
+};
+
+struct Gelu : Elementwise {
+  static constexpr char kName[] = "Gelu";
+  template <class F, class V>
+  static TF_GELU_INLINE Results<V, 1> Compute(V x) {
+    return {F::Value(x)};
+  }
+};
+
+struct GeluGrad : Elementwise {
+  static constexpr char kName[] = "GeluGrad";
+  template <class F, class V>
+  static TF_GELU_INLINE Results<V, 1> Compute(V gradient, V x) {
+    return {gradient * F::Slope(x)};
+  }
+};
+
+struct GeluGradGrad : Elementwise {
+  static constexpr char kName[] = "GeluGradGrad";
+  template <class F, class V>
+  static TF_GELU_INLINE Results<V, 2> Compute(V upstream, V gradient, V x) {
+    return {upstream * F::Slope(x), upstream * (gradient * F::Curvature(x))};
+  }
+};
+
+struct Geglu : Elementwise {
+  static constexpr char kName[] = "Geglu";
+  template <class F, class V>
+  static TF_GELU_INLINE Results<V, 1> Compute(V gate, V value) {
+    return {F::Value(gate) * value};
+  }
+};
+
+struct GegluGrad : Elementwise {
+  static constexpr char kName[] = "GegluGrad";
+  template <class F, class V>
+  static TF_GELU_INLINE Results<V, 2> Compute(V gradient, V gate, V value) {
+    return {gradient * (value * F::Slope(gate)), gradient * F::Value(gate)};
+  }
+};
+
+struct BiasGelu : Elementwise {
+  static constexpr char kName[] = "BiasGelu";
+  static constexpr bool kBias = true;
+  template <class F, class V>
+  static TF_GELU_INLINE Results<V, 1> Compute(V x, V bias) {
+    return {F::Value(x + bias)};
+  }
+};
+
+struct BiasGeluGrad : Elementwise {
+  static constexpr char kName[] = "BiasGeluGrad";
+  static constexpr bool kBias = true, kBiasGradient = true;
+  template <class F, class V>
+  static TF_GELU_INLINE Results<V, 1> Compute(V gradient, V x, V bias) {
+    return {gradient * F::Slope(x + bias)};
+  }
+};
+
+using All = std::tuple<Gelu, GeluGrad, GeluGradGrad, Geglu, GegluGrad, BiasGelu, BiasGeluGrad>;
+
+}  // namespace tf_gelu::ops

@@ -1,0 +1,114 @@
+"""tf_gelu beside the libraries that users run it with. Each program gets a fresh process."""
+
+import pytest
+
+from tests.helpers import ROOT, python
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def test_layers_follow_the_keras_that_transformers_chooses():
+    python(
+        """
+        import pickle, sys, numpy as np, tensorflow as tf, tf_gelu
+        from tf_gelu import GELU
+        assert "tf_keras" not in sys.modules
+        from transformers import BertConfig, TFBertModel
+        import keras, tf_keras
+        from verify import reference
+
+        assert tf.keras.Model is tf_keras.Model
+        config = BertConfig(9, 4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4)
+        TFBertModel(config).compile(tf.keras.optimizers.Adam())
+
+        model = tf.keras.Sequential([tf.keras.Input((1,)), GELU(), tf_gelu.GELU(True)])
+        assert all(type(layer) is tf_gelu.GELU for layer in model.layers)
+        expected = reference.derivative("tanh", reference.derivative("none", 1))
+        np.testing.assert_allclose(model(np.ones((1, 1))), expected, rtol=1e-6)
+        assert pickle.loads(pickle.dumps(model.layers[1])).approximate is True
+        stored = keras.models.load_model(sys.argv[1])  # Keras 3 still gets layers of its own
+        assert all(isinstance(layer, keras.Layer) for layer in stored.layers)
+        """,
+        FIXTURES / "model.keras",
+    )
+
+
+def test_pruning_and_the_quantization_recipe():
+    recipe = (ROOT / "docs/api.md").read_text().partition("```py\n")[2].partition("```")[0]
+    python(
+        """
+        import sys, numpy as np, tensorflow as tf, tf_gelu
+        import tensorflow_model_optimization as tfmot
+
+        def make():
+            tf.keras.utils.set_random_seed(0)
+            Dense = tf.keras.layers.Dense
+            return tf.keras.Sequential([tf.keras.Input((4,)), Dense(8), tf_gelu.GELU(), Dense(1)])
+
+        x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
+        half = tfmot.sparsity.keras.ConstantSparsity(0.5, 0, frequency=1)
+        pruned = tfmot.sparsity.keras.prune_low_magnitude(make(), half)
+        pruned.compile("sgd", "mse")
+        pruned.fit(x, x[:, :1], callbacks=[tfmot.sparsity.keras.UpdatePruningStep()], verbose=0)
+        assert np.mean(tfmot.sparsity.keras.strip_pruning(pruned).get_weights()[0] == 0) == 0.5
+
+        model = make()
+        exec(sys.argv[1])
+        quantized.compile("adam", "mse")
+        losses = quantized.fit(x, x[:, :1], epochs=30, verbose=0).history["loss"]
+        assert losses[-1] < losses[0]
+        graph = tf.function(quantized).get_concrete_function(x).graph
+        producers = [op.inputs[0].name for op in graph.get_operations() if "FakeQuant" in op.type]
+        assert any("Gelu/tag" in name for name in producers), producers
+        """,
+        recipe,
+    )
+
+
+def test_shap_attributions_add_up():
+    python(
+        """
+        import numpy as np, shap, tensorflow as tf, tf_gelu
+
+        tf.keras.utils.set_random_seed(0)
+        x, Dense = tf.keras.Input((5,)), tf.keras.layers.Dense
+        model = tf.keras.Model(x, Dense(1)(Dense(16, tf_gelu.gelu_quick)(x)))
+        background, data = np.random.default_rng(0).normal(0, 3, (2, 10, 5)).astype("float32")
+        values = shap.DeepExplainer(model, background).shap_values(data, check_additivity=False)
+        expected = model(data) - np.mean(model(background))
+        np.testing.assert_allclose(np.sum(values, 1), expected, atol=1e-4)
+        """
+    )
+
+
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_keras_on_another_backend(backend):
+    pytest.importorskip(backend)
+    python(
+        """
+        import sys, keras, numpy as np, tensorflow as tf, tf_gelu
+        from verify import reference
+
+        x = np.linspace(-4, 4, 64, dtype=np.float32).reshape(16, 4)
+        in_tensorflow = tf_gelu.gelu(tf.constant(x)).numpy()
+        np.testing.assert_allclose(in_tensorflow, reference.derivative("none", x), rtol=1e-6)
+
+        stored = keras.models.load_model(sys.argv[1])
+        expected = [reference.derivative(form, x) for form in [*reference.FORMS, "tanh", "quick"]]
+        expected[-1] *= x
+        np.testing.assert_allclose(stored.predict(x, verbose=0), expected, rtol=1e-5, atol=1e-6)
+        for form in reference.FORMS:
+            special = tf_gelu.GELU(form)(np.float32([-np.inf, np.inf, np.nan]))
+            np.testing.assert_array_equal(keras.ops.convert_to_numpy(special), [0, np.inf, np.nan])
+
+        keras.utils.set_random_seed(0)
+        inputs = keras.Input((4,))
+        hidden = tf_gelu.gelu(keras.layers.Dense(8, tf_gelu.gelu_tanh)(inputs))
+        model = keras.Model(inputs, keras.layers.Dense(4)(tf_gelu.geglu(hidden, hidden)))
+        model.compile(keras.optimizers.Adam(0.02), "mse")
+        losses = model.fit(x, abs(x), epochs=40, verbose=0).history["loss"]
+        assert losses[-1] < losses[0] / 5, losses
+        """,
+        FIXTURES / "model.keras",
+        KERAS_BACKEND=backend,
+    )

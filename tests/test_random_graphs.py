@@ -1,0 +1,171 @@
+"""Random programs give the same values, gradients and order of effects with our GELU as with stock.
+
+Every effect appends a digit to one variable. In a Session nothing but control dependencies, which
+run through the activations, makes the effects happen and puts them in order.
+"""
+
+import contextlib
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_gelu
+from tests.helpers import normal
+
+v1 = tf.compat.v1
+WIDTH = 4
+
+
+def stock_gelu(x, form):
+    return x * tf.sigmoid(1.702 * x) if form == "quick" else tf.nn.gelu(x, form == "tanh")
+
+
+STOCK = SimpleNamespace(
+    gelu=stock_gelu,
+    geglu=lambda gate, value, form: stock_gelu(gate, form) * value,
+    bias_gelu=lambda x, bias, form: stock_gelu(x + bias, form),
+)
+
+
+class Program:
+    """Builds the same random program from the same seed, with either set of functions."""
+
+    def __init__(self, functions, seed, log, weights, bias):
+        self.functions, self.random = functions, random.Random(seed)
+        self.log, self.weights, self.bias = log, weights, bias
+
+    def block(self, tensors, depth=0):
+        """Appends some steps, which may read any earlier tensor. Each waits for the one before."""
+        tensors = list(tensors)
+        steps = [self.activation, self.activation, self.feed_forward, self.effect]
+        steps += [self.loop] * (depth < 2)
+        # With stock GELU too, TensorFlow 2 fails to differentiate some of these conds when nested.
+        steps += [self.cond] * (depth < (1 if v1.control_flow_v2_enabled() else 2))
+        for _ in range(self.random.randint(2, 4) if depth else 6):
+            step = self.random.choice(steps)
+            with tf.control_dependencies(tensors[-1:] if step == self.effect else []):
+                result = step(tensors, depth)
+            tensors.append(result + 0.5 * tensors[-1] if self.random.random() < 0.7 else result)
+            if step != self.effect:  # the earlier effects must still lead to the final result
+                with tf.control_dependencies([tensors[-2]]):
+                    tensors[-1] = tf.identity(tensors[-1])
+        return tensors[-1]
+
+    def activation(self, tensors, depth):
+        x, other = self.random.choices(tensors, k=2)
+        form, f = self.random.choice(["none", "tanh", "quick"]), self.functions
+        return self.random.choice(
+            [
+                lambda: f.gelu(x, form),
+                lambda: f.geglu(x, tf.tanh(other), form),
+                lambda: f.bias_gelu(x, self.bias, form),
+                lambda: f.gelu(x, form) * tf.tanh(other),
+                lambda: f.gelu(x, form) * self.bias,
+            ]
+        )()
+
+    def feed_forward(self, tensors, depth):
+        """The shapes that the rewrites look for, with readers and orderings that must stop them."""
+        add = self.random.choice([tf.nn.bias_add, tf.add])
+        product = self.random.choice(tensors) @ self.weights
+        with tf.control_dependencies(self.maybe_effect(tensors)):
+            hidden = add(product, self.bias)
+        y = self.functions.gelu(hidden, self.random.choice(["none", "tanh"]))
+        if self.random.random() < 0.5:
+            y = y * tf.tanh(self.random.choice(tensors))
+        shared = self.random.choice([None, None, hidden, y])
+        return y @ self.weights if shared is None else y @ self.weights + shared
+
+    def maybe_effect(self, tensors):
+        with tf.control_dependencies(tensors[-1:]):
+            return [self.append_digit()] if self.random.random() < 0.3 else []
+
+    def append_digit(self):
+        return self.log.assign((self.log.read_value() * 10 + self.random.randint(1, 9)) % 2**50)
+
+    def effect(self, tensors, depth):
+        """Only the control dependencies of a GELU tie this effect to the result."""
+        effect, x = self.append_digit(), self.random.choice(tensors)
+        with tf.control_dependencies(None if depth == 0 else []), tf.control_dependencies([effect]):
+            return self.functions.gelu(x, "none")
+
+    def nested(self, depth):
+        """A block with a seed of its own, since TensorFlow may trace it more than once."""
+        seed = self.random.random()
+        shared = (self.log, self.weights, self.bias)
+        return lambda tensors: Program(self.functions, seed, *shared).block(tensors, depth + 1)
+
+    def cond(self, tensors, depth):
+        then, otherwise = self.nested(depth), self.nested(depth)
+        with tf.control_dependencies(tensors[-1:]):
+            predicate = tf.reduce_sum(self.random.choice(tensors)) > 0.1
+        return tf.cond(predicate, lambda: then(tensors), lambda: otherwise(tensors))
+
+    def loop(self, tensors, depth):
+        body = self.nested(depth)
+        return tf.while_loop(
+            lambda i, _: i < 2,
+            lambda i, y: (i + 1, tf.tanh(body([*tensors, y]))),
+            (0, tensors[-1]),
+            parallel_iterations=1,
+        )[1]
+
+
+def inputs():
+    shapes = [(3, WIDTH), (WIDTH, WIDTH), (WIDTH,)]
+    return [normal(*s, dtype="float64", seed=i, scale=0.5).numpy() for i, s in enumerate(shapes)]
+
+
+def build(functions, seed, log, x, weights, bias):
+    y = Program(functions, seed, log, weights, bias).block([x])
+    gradients = tf.gradients(y, [x, weights, bias], unconnected_gradients="zero")
+    return [y, *gradients]
+
+
+def in_function(functions, seed):
+    log = tf.Variable(0, dtype=tf.int64)
+    step = tf.function(lambda *xs: build(functions, seed, log, *xs), autograph=False)
+    return step(*inputs()), log.numpy()
+
+
+def in_session(functions, seed, grappler=True):
+    config, values = v1.ConfigProto(operation_timeout_in_ms=60_000), inputs()
+    config.graph_options.rewrite_options.disable_meta_optimizer = not grappler
+    with tf.Graph().as_default(), v1.Session(config=config) as session:
+        log = tf.Variable(0, dtype=tf.int64)
+        feeds = [v1.placeholder(tf.float64, value.shape) for value in values]
+        results = build(functions, seed, log, *feeds)
+        session.run(log.initializer)
+        return session.run(results, dict(zip(feeds, values, strict=True))), session.run(log)
+
+
+@contextlib.contextmanager
+def v1_control_flow():
+    v1.disable_control_flow_v2()
+    try:
+        yield
+    finally:
+        v1.enable_control_flow_v2()
+
+
+RUNNERS = {
+    "function": in_function,
+    "session": in_session,
+    "v1": v1_control_flow()(in_session),
+    "v1 without Grappler": v1_control_flow()(lambda *case: in_session(*case, grappler=False)),
+}
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+@pytest.mark.parametrize("seed", range(5))
+def test_same_as_stock(runner, seed, has_kernels):
+    seed = f"{runner} {seed}"
+    with tf.device("CPU"), tf_gelu.count_kernels() as counts:
+        (ours, our_log), (stock, stock_log) = (RUNNERS[runner](f, seed) for f in (tf_gelu, STOCK))
+    assert our_log == stock_log
+    for got, expected in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6)  # stock has float32 constants
+    assert bool(counts) == has_kernels

@@ -1,0 +1,63 @@
+"""Registers the gradient and the vectorisation rule of each op, for the op and for its tag.
+
+Tags are IdentityN nodes, so we wrap TensorFlow's rules for IdentityN and leave other such nodes to
+them. Naming a gradient on the node instead would be saved with it, and a process without tf_gelu
+could then not train the model.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_gelu import _library, _tag, _tf_internals
+from tf_gelu._op import Op
+from tf_gelu._ops import OPS
+from tf_gelu._tf_internals import Handler, pfor
+
+
+def _form_of(node: Any) -> str:
+    return str(tf.compat.as_str(node.get_attr("approximate")))
+
+
+def _op_gradient(node: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor]:
+    return OPS[node.type].backward(_form_of(node), node.inputs, upstream)
+
+
+def _tag_gradient(identity_gradient: Handler) -> Handler:
+    def gradient(node: tf.Operation, *upstream: tf.Tensor) -> Any:
+        if not (tag := _tag.read(node, OPS)):
+            return identity_gradient(node, *upstream)
+        op = OPS[tag.op]
+        operands, upstream = node.inputs[op.num_results :], upstream[: op.num_results]
+        return [None] * op.num_results + op.backward(tag.form, operands, upstream)
+
+    return gradient
+
+
+def _vectorize(op: Op, form: str, operands: Sequence[Any]) -> list[Any]:
+    """pfor holds each operand as a tensor `t`, and whether it `is_stacked` along the batch."""
+    results = op.vectorized(form, [x.t for x in operands], [x.is_stacked for x in operands])
+    return [pfor.wrap(result, True) for result in results]
+
+
+def _op_vectorizer(batch: Any) -> list[Any]:
+    return _vectorize(OPS[batch.op_type], _form_of(batch), batch.inputs)
+
+
+def _tag_vectorizer(identity_vectorizer: Handler) -> Handler:
+    def vectorizer(batch: Any) -> Any:
+        if not (tag := _tag.read(batch.op, OPS)):
+            return identity_vectorizer(batch)
+        operands = batch.inputs[OPS[tag.op].num_results :]
+        return _vectorize(OPS[tag.op], tag.form, operands) + operands
+
+    return vectorizer
+
+
+_tf_internals.wrap_gradient("IdentityN", _tag_gradient)
+_tf_internals.wrap_vectorizer("IdentityN", _tag_vectorizer)
+if _library.module:  # otherwise these names may be another library's
+    for _name in OPS:
+        tf.RegisterGradient(_name)(_op_gradient)
+        pfor.RegisterPFor(_name)(_op_vectorizer)

@@ -1,0 +1,163 @@
+"""Each form of GELU, x * F(x), and its derivatives in stock ops.
+
+These run wherever neither a kernel nor XLA does. The value is spelled as in `tf.nn.gelu`, because
+oneDNN, TFLite, OpenVINO and ONNX Runtime find their own GELU by that spelling.
+"""
+
+import abc
+import dataclasses
+import math
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from tf_gelu._products import follows_product
+
+TYPES = {tf.float16, tf.bfloat16, tf.float32, tf.float64}
+INVERSE_SQRT_2_PI = 1 / math.sqrt(2 * math.pi)
+
+
+def widen(x: Tensor) -> Tensor:
+    """A 16-bit tensor as float32, and any other as it is."""
+    return x if x.dtype.size > 2 else tf.cast(x, tf.float32)
+
+
+def at_least(x: Tensor, floor: float) -> Tensor:
+    """In this order of arguments, the gradient of Maximum goes to an `x` that is NaN."""
+    return tf.maximum(tf.constant(floor, x.dtype), x)
+
+
+def at_most(x: Tensor, ceiling: float) -> Tensor:
+    return tf.minimum(tf.constant(ceiling, x.dtype), x)
+
+
+class Form(abc.ABC):
+    """A symmetric distribution function F."""
+
+    # For float32 and float64: from this |x| on, the tail rounds to zero.
+    limits: tuple[float, float]
+
+    def value(self, x: Tensor) -> Tensor:
+        return self._value(self._guard(x))
+
+    def slope(self, x: Tensor) -> Tensor:
+        return self._slope(self._guard(x))
+
+    def curvature(self, x: Tensor) -> Tensor:
+        return self._derivative(self.clip(x), 2)
+
+    def third_derivative(self, x: Tensor) -> Tensor:
+        return self._derivative(self.clip(x), 3)
+
+    def lean(self) -> "Form":
+        """This form in no more ops than stock GELU and its gradient, at the same accuracy."""
+        return self
+
+    def limit(self, x: Tensor) -> float:
+        return self.limits[x.dtype == tf.float64]
+
+    def clip(self, x: Tensor) -> Tensor:
+        # The XLA of TensorFlow 2.19 loses a NaN in minimum(maximum()).
+        return -at_least(-at_least(x, -self.limit(x)), -self.limit(x))
+
+    def _guard(self, x: Tensor) -> Tensor:
+        """Keeps minus infinity from giving NaN, except where that would cost a fused product."""
+        return x if follows_product(x) else at_least(x, -self.limit(x))
+
+    @abc.abstractmethod
+    def _value(self, x: Tensor) -> Tensor: ...
+
+    @abc.abstractmethod
+    def _slope(self, x: Tensor) -> Tensor:
+        """It repeats parts of `_value`, which Grappler then computes once."""
+
+    @abc.abstractmethod
+    def _derivative(self, x: Tensor, order: int) -> Tensor:
+        """The second or third derivative, for an x within the limits."""
+
+
+class Exact(Form):
+    """F is the normal distribution."""
+
+    limits = (15.0, 39.0)
+
+    def _value(self, x: Tensor) -> Tensor:
+        return 0.5 * x * tf.math.erfc(-x * math.sqrt(0.5))
+
+    def _slope(self, x: Tensor) -> Tensor:
+        finite = at_most(x, self.limit(x))
+        return 0.5 * tf.math.erfc(-x * math.sqrt(0.5)) + finite * self._density(finite)
+
+    def _derivative(self, x: Tensor, order: int) -> Tensor:
+        return self._density(x) * (2 - x * x if order == 2 else x * (x * x - 4))
+
+    def _density(self, x: Tensor) -> Tensor:
+        return tf.exp(-0.5 * (x * x)) * INVERSE_SQRT_2_PI
+
+
+@dataclasses.dataclass
+class Logistic(Form):
+    """F(x) = sigmoid(z), where z = linear * x + cubic * x^3."""
+
+    linear: float
+    cubic: float
+    limits: tuple[float, float]
+
+    def argument(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        """z and its derivative."""
+        if not self.cubic:
+            return x * self.linear, self.linear
+        square = x * x
+        return x * (self.linear + self.cubic * square), self.linear + 3 * self.cubic * square
+
+    def _derivative(self, x: Tensor, order: int) -> Tensor:
+        z, dz = self.argument(x)
+        ddz = 6 * self.cubic * x
+        density, tanh = tf.sigmoid(z) * tf.sigmoid(-z), tf.tanh(0.5 * z)
+        second = ddz - tanh * dz * dz  # F'' over the density
+        if order == 2:
+            return density * (2 * dz + x * second)
+        third = 6 * self.cubic - 3 * tanh * dz * ddz + (1 - 6 * density) * dz * dz * dz
+        return density * (3 * second + x * third)
+
+
+class Quick(Logistic):
+    def _value(self, x: Tensor) -> Tensor:
+        return x * tf.sigmoid(self.linear * x)
+
+    def _slope(self, x: Tensor) -> Tensor:
+        cdf = tf.sigmoid(z := self.linear * x)
+        return cdf + tf.raw_ops.SigmoidGrad(y=cdf, dy=at_most(z, self.limit(x)))
+
+
+class Tanh(Logistic):
+    """(1 + tanh(z / 2)) / 2 is sigmoid(z), but it has no correct digits in the negative tail."""
+
+    def _value(self, x: Tensor) -> Tensor:
+        return 0.5 * x * (1 + self._tanh(x))
+
+    def _slope(self, x: Tensor) -> Tensor:
+        x = at_most(x, self.limit(x))
+        z, dz = self.argument(x)
+        cdf = tf.sigmoid(z)
+        return cdf + tf.raw_ops.SigmoidGrad(y=cdf, dy=x * dz)
+
+    def _tanh(self, x: Tensor) -> Tensor:
+        return tf.tanh(self.linear / 2 * (x + self.cubic / self.linear * tf.pow(x, 3)))
+
+    def lean(self) -> Form:
+        return _LeanTanh(self.linear, self.cubic, self.limits)
+
+
+class _LeanTanh(Tanh):
+    def _slope(self, x: Tensor) -> Tensor:
+        tanh, finite = self._tanh(x), at_most(x, self.limit(x))
+        inner_slope = finite * (self.linear / 4 + 3 * self.cubic / 4 * tf.square(finite))
+        return 0.5 * (1 + tanh) + tf.raw_ops.TanhGrad(y=tanh, dy=inner_slope)
+
+
+FORMS: dict[str, Form] = {
+    "none": Exact(),
+    "tanh": Tanh(4 * INVERSE_SQRT_2_PI, 4 * INVERSE_SQRT_2_PI * 0.044715, (11.5, 22.0)),
+    "quick": Quick(1.702, 0.0, (66.0, 445.0)),
+}

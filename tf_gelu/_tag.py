@@ -1,0 +1,52 @@
+"""The tag: an IdentityN node that marks stock ops as standing for one of our ops.
+
+Its inputs are the results that the stock ops compute, and then the op's operands. SavedModels
+store tags, so the format in docs/design.md is fixed. cc/graph/tag.cc reads it for the graph pass.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import tensorflow as tf
+
+from tf_gelu import _tf_internals
+from tf_gelu._forms import FORMS, TYPES
+
+OP_ATTRIBUTE = "_tf_gelu_op"
+FORM_ATTRIBUTE = "_tf_gelu_form"
+FOR_XLA_ATTRIBUTE = "_tf_gelu_for_xla"
+
+
+class Tag(NamedTuple):
+    op: str
+    form: str
+
+
+class Arity(Protocol):
+    num_operands: int
+    num_results: int
+
+
+def write(
+    tag: Tag, results: Sequence[tf.Tensor], operands: Sequence[tf.Tensor], for_xla: bool
+) -> list[tf.Tensor]:
+    """Adds a tag to the graph, and returns the results as they come out of it."""
+    outputs = tf.identity_n([*results, *operands], name="tag")
+    node = outputs[0].op
+    _tf_internals.set_attr(node, OP_ATTRIBUTE, tag.op)
+    _tf_internals.set_attr(node, FORM_ATTRIBUTE, tag.form)
+    _tf_internals.set_attr(node, FOR_XLA_ATTRIBUTE, for_xla)
+    return list(outputs[: len(results)])
+
+
+def read(node: tf.Operation, ops: Mapping[str, Arity]) -> Tag | None:
+    """The tag that an IdentityN node is, if it is a well-formed tag of one of `ops`."""
+    attributes = node.node_def.attr if isinstance(node, tf.Operation) else {}
+    if OP_ATTRIBUTE not in attributes or FORM_ATTRIBUTE not in attributes:
+        return None
+    op, form = (attributes[a].s.decode(errors="replace") for a in (OP_ATTRIBUTE, FORM_ATTRIBUTE))
+    if op not in ops or form not in FORMS:
+        return None
+    dtype, *other_types = {x.dtype for x in node.inputs}
+    fits = len(node.inputs) == ops[op].num_results + ops[op].num_operands
+    return Tag(op, form) if fits and dtype in TYPES and not other_types else None

@@ -1,0 +1,86 @@
+"""Every use of TensorFlow's private names, so that a new release can break only this module."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.python.autograph.impl.api import autograph_artifact as skip_autograph
+from tensorflow.python.client import pywrap_tf_session
+from tensorflow.python.eager.context import context, eager_mode
+from tensorflow.python.eager.record import record_operation, stop_recording
+from tensorflow.python.framework import kernels, op_def_registry, ops
+from tensorflow.python.framework.weak_tensor import WeakTensor
+from tensorflow.python.ops import array_grad, control_flow_util  # noqa: F401  (IdentityN's gradient)
+from tensorflow.python.ops.parallel_for import pfor
+from tensorflow.python.ops.weak_tensor_ops import weak_tensor_unary_op_wrapper as keep_weak_type
+from tensorflow.python.util import dispatch
+
+__all__ = [
+    "WeakTensor",
+    "context",
+    "dispatch",
+    "eager_mode",
+    "keep_weak_type",
+    "pfor",
+    "record_operation",
+    "skip_autograph",
+    "stop_recording",
+]
+
+Handler = Callable[..., Any]
+
+
+def keras_package() -> str:
+    """The package that `tf.keras` stands for, or would if it were used now.
+
+    Unlike any use of `tf.keras`, asking this leaves the choice open.
+    """
+    chosen = tf.keras
+    if type(chosen).__name__ != "KerasLazyLoader":
+        return str(chosen.__name__.partition(".")[0])
+    return "tf_keras" if os.getenv("TF_USE_LEGACY_KERAS") in ("true", "True", "1") else "keras"
+
+
+def is_keras_symbol(x: object) -> bool:
+    """Whether `x` stands for a tensor in a Functional model, of Keras 3 or tf_keras."""
+    return hasattr(x, "_keras_history")
+
+
+def op_schema(op: str) -> Any:
+    """The `OpDef` that `REGISTER_OP` made, or None."""
+    return op_def_registry.get(op)
+
+
+def kernel_devices(op: str) -> set[str]:
+    return {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel}
+
+
+def xla_may_compile() -> bool:
+    """Whether the graph being traced is for `jit_compile=True`, or auto-clustering is on."""
+    return bool(
+        tf.config.optimizer.get_jit()
+        or pywrap_tf_session.TF_GetXlaAutoJitEnabled()  # TF_XLA_FLAGS, as TensorFlow parsed it
+        or control_flow_util.GraphOrParentsInXlaContext(ops.get_default_graph())
+    )
+
+
+def shap_is_tracing() -> bool:
+    """Whether SHAP's DeepExplainer has swapped the gradients of stock ops for its own rules."""
+    return "shap_Mul" in ops.gradient_registry._registry
+
+
+def set_attr(op: tf.Operation, name: str, value: str | bool) -> None:
+    op._set_attr(
+        name, AttrValue(s=value.encode()) if isinstance(value, str) else AttrValue(b=value)
+    )
+
+
+def wrap_gradient(op: str, wrap: Callable[[Handler], Handler]) -> None:
+    entry = ops.gradient_registry._registry[op]
+    entry["type"] = wrap(entry["type"])
+
+
+def wrap_vectorizer(op: str, wrap: Callable[[Handler], Handler]) -> None:
+    pfor._pfor_converter_registry[op] = wrap(pfor._pfor_converter_registry[op])
