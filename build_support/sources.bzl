@@ -3,7 +3,7 @@
 TENSORFLOW_VERSIONS = ["2.19", "2.20", "2.21", "2.22"]
 
 OP_SOURCES = ["cc/graph/*.cc", "cc/ops/*.cc"]  # patterns; only these include TensorFlow
-CPU_SOURCES = ["cc/cpu/instruction_sets.cc", "cc/cpu/run.cc", "cc/cpu/table.cc"]
+CPU_SOURCES = ["cc/cpu/instruction_sets.cc", "cc/cpu/row_table.cc", "cc/cpu/run.cc", "cc/cpu/look_up.cc"]
 LOOP_SOURCE = "cc/cpu/loops.cc"  # once per instruction set
 CUDA_SOURCE = "cc/cuda/launch.cu"
 EXPORTS = "cc/ops/exports.lds"

@@ -61,11 +61,11 @@ def assert_fused(action, *ops):
 
 
 def rewritten(function, *arguments):
-    """The nodes that TensorFlow runs for a function, once all graph passes are done."""
+    """The nodes that TensorFlow runs for a `tf.function`, once all graph passes are done."""
     context = _tf_internals.context()
     context.enable_graph_collection()
     try:
-        tf.function(function, autograph=False)(*arguments)
+        function(*arguments)
         graphs = context.export_run_metadata().function_graphs
     finally:
         context.disable_graph_collection()

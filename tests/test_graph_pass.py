@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("grappler")]
 
 
 def test_nothing_is_left_of_the_stock_ops(form):
-    nodes = rewritten(lambda x: gelu_derivatives(x, form, 1), normal(3))
+    nodes = rewritten(tf.function(lambda x: gelu_derivatives(x, form, 1)), normal(3))
     assert op_types(nodes) == {"Gelu": 1, "GeluGrad": 1}
     assert {n.attr["approximate"].s.decode() for n in nodes if "Gelu" in n.op} == {form}
 
@@ -26,7 +26,7 @@ def test_control_dependencies_are_kept():
         with tf.control_dependencies([y]):
             return tf.negative(x, name="later"), y
 
-    inputs = {node.name: node.input for node in rewritten(step, normal(3))}
+    inputs = {node.name: node.input for node in rewritten(tf.function(step), normal(3))}
     assert "^check" in inputs["mine/tag"]
     assert "^mine/tag" in inputs["later"]
 

@@ -20,7 +20,10 @@ WIDTH = 4
 
 
 def stock_gelu(x, form):
-    return x * tf.sigmoid(1.702 * x) if form == "quick" else tf.nn.gelu(x, form == "tanh")
+    if form == "none":
+        return tf.nn.gelu(x)
+    # In float64, the gradient of the tf.tanh of TensorFlow 2.22 fails in nested control flow.
+    return x * tf.sigmoid(1.702 * x if form == "quick" else 1.5957691216 * (x + 0.044715 * x**3))
 
 
 STOCK = SimpleNamespace(
@@ -41,9 +44,7 @@ class Program:
         """Appends some steps, which may read any earlier tensor. Each waits for the one before."""
         tensors = list(tensors)
         steps = [self.activation, self.activation, self.feed_forward, self.effect]
-        steps += [self.loop] * (depth < 2)
-        # With stock GELU too, TensorFlow 2 fails to differentiate some of these conds when nested.
-        steps += [self.cond] * (depth < (1 if v1.control_flow_v2_enabled() else 2))
+        steps += [self.cond, self.loop] * (depth < 2)
         for _ in range(self.random.randint(2, 4) if depth else 6):
             step = self.random.choice(steps)
             with tf.control_dependencies(tensors[-1:] if step == self.effect else []):
@@ -60,9 +61,9 @@ class Program:
         return self.random.choice(
             [
                 lambda: f.gelu(x, form),
-                lambda: f.geglu(x, tf.tanh(other), form),
+                lambda: f.geglu(x, tf.sin(other), form),
                 lambda: f.bias_gelu(x, self.bias, form),
-                lambda: f.gelu(x, form) * tf.tanh(other),
+                lambda: f.gelu(x, form) * tf.sin(other),
                 lambda: f.gelu(x, form) * self.bias,
             ]
         )()
@@ -75,7 +76,7 @@ class Program:
             hidden = add(product, self.bias)
         y = self.functions.gelu(hidden, self.random.choice(["none", "tanh"]))
         if self.random.random() < 0.5:
-            y = y * tf.tanh(self.random.choice(tensors))
+            y = y * tf.sin(self.random.choice(tensors))
         shared = self.random.choice([None, None, hidden, y])
         return y @ self.weights if shared is None else y @ self.weights + shared
 
@@ -108,7 +109,7 @@ class Program:
         body = self.nested(depth)
         return tf.while_loop(
             lambda i, _: i < 2,
-            lambda i, y: (i + 1, tf.tanh(body([*tensors, y]))),
+            lambda i, y: (i + 1, tf.sin(body([*tensors, y]))),
             (0, tensors[-1]),
             parallel_iterations=1,
         )[1]
@@ -167,5 +168,7 @@ def test_same_as_stock(runner, seed, has_kernels):
         (ours, our_log), (stock, stock_log) = (RUNNERS[runner](f, seed) for f in (tf_gelu, STOCK))
     assert our_log == stock_log
     for got, expected in zip(ours, stock, strict=True):
-        np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6)  # stock has float32 constants
+        np.testing.assert_allclose(
+            got, expected, rtol=1e-5, atol=1e-6
+        )  # stock has float32 constants
     assert bool(counts) == has_kernels

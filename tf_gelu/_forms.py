@@ -31,6 +31,11 @@ def at_most(x: Tensor, ceiling: float) -> Tensor:
     return tf.minimum(tf.constant(ceiling, x.dtype), x)
 
 
+def _tanh(x: Tensor) -> Tensor:
+    """In float64, `tf.tanh` adds a custom gradient that keeps its graph alive for ever."""
+    return tf.raw_ops.Tanh(x=x)
+
+
 class Form(abc.ABC):
     """A symmetric distribution function F."""
 
@@ -113,7 +118,7 @@ class Logistic(Form):
     def _derivative(self, x: Tensor, order: int) -> Tensor:
         z, dz = self.argument(x)
         ddz = 6 * self.cubic * x
-        density, tanh = tf.sigmoid(z) * tf.sigmoid(-z), tf.tanh(0.5 * z)
+        density, tanh = tf.sigmoid(z) * tf.sigmoid(-z), _tanh(0.5 * z)
         second = ddz - tanh * dz * dz  # F'' over the density
         if order == 2:
             return density * (2 * dz + x * second)
@@ -134,7 +139,7 @@ class Tanh(Logistic):
     """(1 + tanh(z / 2)) / 2 is sigmoid(z), but it has no correct digits in the negative tail."""
 
     def _value(self, x: Tensor) -> Tensor:
-        return 0.5 * x * (1 + self._tanh(x))
+        return 0.5 * x * (1 + self._inner_tanh(x))
 
     def _slope(self, x: Tensor) -> Tensor:
         x = at_most(x, self.limit(x))
@@ -142,8 +147,8 @@ class Tanh(Logistic):
         cdf = tf.sigmoid(z)
         return cdf + tf.raw_ops.SigmoidGrad(y=cdf, dy=x * dz)
 
-    def _tanh(self, x: Tensor) -> Tensor:
-        return tf.tanh(self.linear / 2 * (x + self.cubic / self.linear * tf.pow(x, 3)))
+    def _inner_tanh(self, x: Tensor) -> Tensor:
+        return _tanh(self.linear / 2 * (x + self.cubic / self.linear * tf.pow(x, 3)))
 
     def lean(self) -> Form:
         return _LeanTanh(self.linear, self.cubic, self.limits)
@@ -151,7 +156,7 @@ class Tanh(Logistic):
 
 class _LeanTanh(Tanh):
     def _slope(self, x: Tensor) -> Tensor:
-        tanh, finite = self._tanh(x), at_most(x, self.limit(x))
+        tanh, finite = self._inner_tanh(x), at_most(x, self.limit(x))
         inner_slope = finite * (self.linear / 4 + 3 * self.cubic / 4 * tf.square(finite))
         return 0.5 * (1 + tanh) + tf.raw_ops.TanhGrad(y=tanh, dy=inner_slope)
 

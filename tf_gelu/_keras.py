@@ -8,6 +8,7 @@ import contextvars
 import functools
 import importlib
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -80,7 +81,13 @@ def _register(make: Callable[[Any], Any]) -> None:
 
 
 def register_activation(function: Function) -> Function:
+    def list_with_the_builtins(tf_keras: Any) -> None:
+        """tf_keras saves these by name, and others in a way that .h5 files cannot load."""
+        module = sys.modules[tf_keras.activations.serialize.__module__]
+        setattr(module, f"tf_gelu>{function.__name__}", function)
+
     _register(lambda keras: function)
+    wrapt.register_post_import_hook(list_with_the_builtins, "tf_keras")
     return function
 
 

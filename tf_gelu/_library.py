@@ -1,5 +1,6 @@
 """Loads the compiled library. Where that cannot be done, tf_gelu warns once and runs stock ops."""
 
+import os
 import platform
 import warnings
 from pathlib import Path
@@ -80,3 +81,9 @@ def load(ops: list[str]) -> None:
     except NoKernelsError as error:
         failure = str(error)
         warnings.warn(f"tf_gelu runs stock ops. {failure}", stacklevel=2)
+        return
+    # Grappler's auto_mixed_precision keeps unknown ops in float32. Those on this list follow the
+    # type of their neighbours, as the ops of stock GELU do.
+    infer_list = "TF_AUTO_MIXED_PRECISION_GRAPH_REWRITE_INFERLIST_ADD"
+    listed = filter(None, os.getenv(infer_list, "").split(","))
+    os.environ[infer_list] = ",".join(dict.fromkeys([*listed, *ops]))

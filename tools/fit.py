@@ -51,7 +51,7 @@ class Precision:
         return str(np.float32(rounded)) + "f" if self.real == "float" else repr(rounded)
 
 
-# HalfPrecision's slopes need every term: a misrounded one above 1 is over 1 ULP of its larger term.
+# The 16-bit slopes need every term: if one above 1 is misrounded, it errs by more than 1 ULP.
 PRECISIONS = [
     Precision(
         "HalfPrecision", "float", (4, 4, 5), 4, 6, 0.125, 0, (15, 11.5, 66), compensated=False
@@ -61,14 +61,22 @@ PRECISIONS = [
 ]
 
 
+def chebyshev_points(low: mp.mpf, high: mp.mpf, count: int) -> list[mp.mpf]:
+    return [low + (high - low) * mp.sinpi((i + 0.5) / count / 2) ** 2 for i in range(count)]
+
+
 def fit(
     f: Function, low: mp.mpf, high: mp.mpf, center: float, terms: int, p: Precision
 ) -> list[mp.mpf]:
     """A near-minimax polynomial such that f(x) ~ x * polynomial(x - center)."""
-    count = 10 * terms
-    points = [low + (high - low) * mp.sinpi((i + 0.5) / count / 2) ** 2 for i in range(count)]
+    points = chebyshev_points(low, high, 10 * terms)
     basis = mp.matrix([[x * (x - center) ** k for k in range(terms)] for x in points])
-    values = mp.matrix([f(x) for x in points])
+    return minimax(basis, mp.matrix([f(x) for x in points]), p)
+
+
+def minimax(basis: mp.matrix, values: mp.matrix, p: Precision) -> list[mp.mpf]:
+    """The coefficients, in precision p, for which basis * coefficients errs least at its worst."""
+    count, terms = basis.rows, basis.cols
 
     # Lawson's method: least squares, with weight moving to the points that err most.
     weights = [1] * count
@@ -136,29 +144,28 @@ def exact(p: Precision) -> Constants:
 
 
 def pieces(p: Precision) -> Constants:
-    """The tables of cc/cpu/piecewise.h: 32 entries for each coefficient."""
+    """The tables of cc/cpu/pieces.h: for each power of t, its coefficient in each of 32 pieces."""
+    end, terms = 7.75, 8
 
-    def piece(f: Function, middle: mp.mpf) -> list[mp.mpf]:
-        def log2(t: mp.mpf) -> mp.mpf:
-            return mp.log(f(middle + t), 2) + 64  # kScaleExponent
+    def piece(f: Function, size: Function, middle: mp.mpf) -> list[mp.mpf]:
+        """Fits f(middle + t), with errors relative to size(middle + t)."""
+        points = chebyshev_points(max(middle - 0.125, 0), min(middle + 0.125, end), 5 * terms)
+        known = [f(0)] if middle == 0 else []  # so that the value and the slope at 0 are exact
+        basis = [[(a - middle) ** k / size(a) for k in range(len(known), terms)] for a in points]
+        values = [(f(a) - sum(known)) / size(a) for a in points]
+        return known + minimax(mp.matrix(basis), mp.matrix(values), p)
 
-        low, start = max(-0.25, -middle), log2(0)
-        if not p.compensated:
-            return [start, *fit(lambda t: log2(t) - start, low, 0.25, 0, 4, p)]
-        # A multiple of 2^-8, less any whole number, is exact.
-        constant, linear = mp.nint(start * 256) / 256, p.round(mp.diff(log2, 0))
-        rest = fit(lambda t: log2(t) - start - linear * t, low, 0.25, 0, 5, p)
-        return [start - constant, *rest, constant, linear]
-
-    def table(f: Function) -> list[mp.mpf]:
-        columns = zip(*(piece(f, mp.mpf(i) / 2) for i in range(32)), strict=True)
+    def table(f: Function, size: Function) -> list[mp.mpf]:
+        columns = zip(*(piece(f, size, mp.mpf(i) / 4) for i in range(32)), strict=True)
         return [c for column in columns for c in column]
 
-    reach, terms = (0.55, 6) if p.compensated else (0.5, 5)
+    def value(a: mp.mpf) -> mp.mpf:
+        return a * mp.ncdf(-a) * 2**64  # kScaleExponent
+
     return {
-        "kExpm1": fit(lambda r: 2**r - 1, -reach, reach, 0, terms, p),
-        "kValue": table(lambda a: mp.ncdf(-a)),
-        "kSlope": table(slope_without_root),
+        "kEnd": end,
+        "kValue": table(value, value),
+        "kSlope": table(exact_slope, lambda a: max(mp.ncdf(-a), a * mp.npdf(a))),
     }
 
 
@@ -181,7 +188,7 @@ def cpp_lines() -> Iterator[str]:
     for p in PRECISIONS:
         yield f"\nstruct {p.name} {{\n  using Real = {p.real};"
         yield f"  static constexpr bool kCompensated = {str(p.compensated).lower()};"
-        for group in [exact, tanh, quick] + [pieces] * (p.real == "float"):
+        for group in [exact, tanh, quick] + [pieces] * (p.name == "SinglePrecision"):
             yield f"  struct {group.__name__.title()} {{"
             for name, value in group(p).items():
                 if isinstance(value, list):

@@ -11,6 +11,7 @@
 #pragma GCC diagnostic push
 #ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
@@ -103,12 +104,13 @@ struct Lanes {
   R r[kRegisters];
 
   Lanes() = default;
-  Lanes(Real x) : Lanes(Map([x] { return x - R{}; })) {}
+  Lanes(Real x) : Lanes(x - R{}) {}
+  Lanes(R x) : Lanes(Map([x] { return x; })) {}
 
   template <class Function, class... Arguments>
   static TF_GELU_INLINE Lanes Map(Function f, const Arguments&... x) {
     Lanes y;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int i = 0; i < kRegisters; ++i) y.r[i] = f(x.r[i]...);
     return y;
   }
@@ -140,7 +142,9 @@ struct Lanes {
   }
 
   friend Lanes IfNegative(Lanes x, Lanes then, Lanes otherwise) {
-    return Map([](R x, R a, R b) { return x < 0 ? a : b; }, x, then, otherwise);
+    // Testing the sign bit is free from AVX2 on. SSE2 cannot compare 64-bit integers.
+    using Signed = std::conditional_t<kHasFma, Register<std::make_signed_t<Bits<Real>>>, R>;
+    return Map([](R x, R a, R b) { return Signed(x) < 0 ? a : b; }, x, then, otherwise);
   }
 
   friend Lanes LowBitsAsExponent(Lanes x) {

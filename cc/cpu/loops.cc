@@ -2,7 +2,7 @@
 #include "cc/cpu/loops.h"
 
 #include "cc/cpu/convert.h"
-#include "cc/cpu/piecewise.h"
+#include "cc/cpu/methods.h"
 #include "cc/math/element.h"
 
 namespace tf_gelu::cpu {
@@ -12,7 +12,7 @@ constexpr int kPrefetchBytes = 4096;
 
 template <class E>
 struct Arrays {
-  using Formula = Fastest<typename E::Formula>;
+  using Formula = Method<typename E::Formula, E::kForm>;
   using V = typename Formula::V;
   static constexpr int kBytes = kTypeBytes[int(E::kType)];
   static constexpr int kOperands = E::kInputs + E::kBias;
@@ -78,7 +78,7 @@ struct Arrays {
 
   template <class Function>
   static void ForEachRegister(int64_t block, Function f) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int index = 0; index < V::kRegisters; ++index) f(index, block + index * V::kPerRegister);
   }
 

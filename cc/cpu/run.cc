@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "cc/cpu/flush.h"
-#include "cc/cpu/table.h"
+#include "cc/cpu/look_up.h"
 
 namespace tf_gelu::cpu {
 namespace {

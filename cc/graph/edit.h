@@ -36,6 +36,12 @@ inline Output Input(const Node* node, int index) {
   return {input.node, input.index};
 }
 
+inline std::vector<Output> Inputs(const Node* node) {
+  std::vector<Output> inputs;
+  for (int i = 0; i < node->num_inputs(); ++i) inputs.push_back(Input(node, i));
+  return inputs;
+}
+
 // The edges that read a tensor.
 inline std::vector<const Edge*> Uses(Output tensor) {
   std::vector<const Edge*> uses;
@@ -100,6 +106,33 @@ inline void RemoveInFavorOf(Graph* graph, Node* original, Node* successor) {
       graph->AddControlEdge(successor, edge->dst());
     }
   }
+  graph->RemoveNode(original);
+}
+
+// Removes a node with one output. Its readers read `successor`.
+inline void Replace(Graph* graph, Node* original, Output successor) {
+  MoveUses(graph, {original}, successor);
+  RemoveInFavorOf(graph, original, successor.node);
+}
+
+// Makes `node` wait for a tensor, and be dead if that is.
+inline void WaitFor(Graph* graph, Output tensor, Node* node) {
+  if (tensor.node->IsSwitch()) {  // a control edge could not tell its two branches apart
+    const NodeBuilder identity(graph->NewName(tensor.node->name()), "Identity");
+    tensor.node = *AddNode(graph, identity, {tensor}, tensor.node);
+  }
+  graph->AddControlEdge(tensor.node, node);
+}
+
+// Removes a node that others only wait for or take the shape of. They wait for its inputs instead,
+// and read a tensor of the same shape.
+inline void RemoveKeepingShape(Graph* graph, Node* original, Output same_shape) {
+  for (Node* user : Nodes(original->out_nodes().begin(), original->out_nodes().end())) {
+    if (!user->IsOp()) continue;
+    CopyControlInputs(graph, {original}, user);
+    for (Output input : Inputs(original)) WaitFor(graph, input, user);
+  }
+  MoveUses(graph, {original}, same_shape);
   graph->RemoveNode(original);
 }
 

@@ -2,7 +2,11 @@
 //
 // The rewrites are headers, because each source file that includes TensorFlow takes long to
 // compile.
+#include "cc/graph/fuse_bias.h"
+#include "cc/graph/fuse_gate.h"
+#include "cc/graph/recompute.h"
 #include "cc/graph/replace_tags.h"
+#include "cc/graph/sink_transposes.h"
 #include "tensorflow/core/graph/algorithm.h"
 
 namespace tf_gelu::graph {
@@ -21,14 +25,35 @@ class BeforeGrappler : public tensorflow::GraphOptimizationPass {
   }
 };
 
-// In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.
+// Whether the rewrites that follow have anything to do, and may do it. They read some tensors later
+// than the graph did, and a reference variable of TensorFlow 1 may have changed in place by then.
+bool MayRewrite(const Graph& graph) {
+  bool has_our_ops = false;
+  for (const Node* node : graph.op_nodes()) {
+    if (absl::c_any_of(node->output_types(), tensorflow::IsRefType)) return false;
+    has_our_ops |= Find<Op>(kSignatures, node->type_string()).has_value();
+  }
+  return has_our_ops;
+}
+
 class AfterGrappler : public tensorflow::GraphOptimizationPass {
  public:
   absl::Status Run(const PassOptions& options) override {
     if (!options.graph || !options.device_set) return absl::OkStatus();
     Graph* graph = options.graph->get();
-    const absl::Status status = ReplaceTags(graph, options, /*fetches_known=*/true);
-    tensorflow::FixupSourceAndSinkEdges(graph);
+    Shapes shapes(*graph, options.flib_def);
+    absl::Status status;
+    const auto finish = [&](const absl::Status& rewrite) {
+      status.Update(rewrite);
+      tensorflow::FixupSourceAndSinkEdges(graph);
+    };
+    // In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.
+    finish(ReplaceTags(graph, options, /*fetches_known=*/true));
+    if (!MayRewrite(*graph)) return status;
+    finish(SinkTransposes(graph));
+    finish(FuseGates(graph, shapes));
+    finish(FuseBiases(graph, shapes));
+    finish(Recomputation(graph).Run());
     return status;
   }
 };

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cc/graph/edit.h"
+#include "cc/graph/match.h"
 #include "cc/graph/placement.h"
 #include "cc/graph/tag.h"
 
@@ -12,10 +12,8 @@ namespace tf_gelu::graph {
 // Whether a formula could contain this node. A tag whose stock ops have state or other inputs does
 // more than our op would, and a change of layout means that another tool has rewritten the graph.
 inline bool CouldBeInFormula(const Node& node) {
-  std::string layout;
-  TryGetNodeAttr(node.attrs(), "data_format", &layout);
   return (node.num_inputs() > 0 || node.IsConstant()) && !node.op_def().is_stateful() &&
-         !node.IsControlFlow() && node.type_string() != "Transpose" && layout != "NCHW";
+         !node.IsControlFlow() && !Is(&node, {"Transpose"}) && ChannelsLast(&node);
 }
 
 // The nodes that compute a tag's results from its operands, if they are a formula of these alone.
@@ -29,7 +27,7 @@ inline std::optional<Nodes> StockOps(const Tag& tag) {
     if (absl::c_linear_search(tag.operands, tensor) || !seen.insert(tensor.node).second) continue;
     if (!CouldBeInFormula(*tensor.node) || nodes.size() == kMostNodes) return std::nullopt;
     nodes.push_back(tensor.node);
-    for (int i = 0; i < tensor.node->num_inputs(); ++i) pending.push_back(Input(tensor.node, i));
+    for (Output input : Inputs(tensor.node)) pending.push_back(input);
   }
   return nodes;
 }

@@ -18,12 +18,13 @@ using Forms = std::tuple<Exact<P>, Tanh<P>, Quick<P>>;
 using Precisions = std::tuple<HalfPrecision, HalfPrecision, SinglePrecision, DoublePrecision>;
 
 // One op in one form on one type of element.
-template <Op kOp, Form kForm, Type kElementType>
+template <Op kOp, Form kElementForm, Type kElementType>
 struct Element {
   using Precision = std::tuple_element_t<size_t(kElementType), Precisions>;
-  using Formula = std::tuple_element_t<size_t(kForm), Forms<Precision>>;
+  using Formula = std::tuple_element_t<size_t(kElementForm), Forms<Precision>>;
   using Real = typename Precision::Real;
 
+  static constexpr Form kForm = kElementForm;
   static constexpr Type kType = kElementType;
   static constexpr int kInputs = kSignatures[int(kOp)].inputs;
   static constexpr int kOutputs = kSignatures[int(kOp)].outputs;

@@ -43,6 +43,15 @@ struct Exact {
     return Gaussian(Fma(-a, a, 2), a, V(0), V(0)) * (C::kInverseSqrt2Pi * kUnscale<Real>);
   }
 
+  // For the tables of cc/cpu/rows.h: Φ(-a) and its density, from the C library.
+  template <class Wide>
+  static std::array<Wide, 2> Definition(Wide a) {
+    return {std::erfc(a * std::sqrt(Wide{0.5})) / 2,
+            std::exp(-a * a / 2) / std::sqrt(2 * std::acos(Wide{-1}))};
+  }
+  static constexpr int kRowsPerUnit = sizeof(Real) == 4 ? 128 : 64;
+  static constexpr Real kRowsEnd = sizeof(Real) == 4 ? C::kLimit : 9;
+
  private:
   template <class V>
   static TF_GELU_INLINE V MapToInterval(V a) {

@@ -54,6 +54,13 @@ struct Logistic {
     return sum * MulAdd(-q, scaled, scaled) * kUnscale<Real>;
   }
 
+  // σ(-z) and its density, given z and z'.
+  template <class Wide>
+  static std::array<Wide, 2> DefinitionAt(Wide z, Wide dz) {
+    const Wide tail = 1 / (1 + std::exp(z));
+    return {tail, tail * (1 - tail) * dz};
+  }
+
  private:
   // numerator / (2⁻ⁿ + m)
   template <class V>
@@ -80,6 +87,15 @@ struct Tanh : Logistic<P, Tanh<P>> {
     return {a, Exp<P, C>(a, w, a, w_low), Fma(square, C::kQuadratic, linear),
             square * (2 * C::kQuadratic)};
   }
+
+  // For the tables of cc/cpu/rows.h.
+  template <class Wide>
+  static std::array<Wide, 2> Definition(Wide a) {
+    const Wide rate = std::sqrt(8 / std::acos(Wide{-1})), cubic = Wide(0.044715L) * a * a;
+    return Tanh::DefinitionAt(rate * a * (1 + cubic), rate * (1 + 3 * cubic));
+  }
+  static constexpr int kRowsPerUnit = sizeof(typename P::Real) == 4 ? 256 : 128;
+  static constexpr typename P::Real kRowsEnd = sizeof(typename P::Real) == 4 ? C::kLimit : 7.875;
 };
 
 // z = rate a
@@ -92,6 +108,14 @@ struct Quick : Logistic<P, Quick<P>> {
     const V a = ClampedAbs(x, C::kLimit);
     return {a, Exp<P, C>(a, V(1), V(0), V(0)), C::kLinear, 0};
   }
+
+  // For the tables of cc/cpu/rows.h.
+  template <class Wide>
+  static std::array<Wide, 2> Definition(Wide a) {
+    return Quick::DefinitionAt(Wide(1.702L) * a, Wide(1.702L));
+  }
+  static constexpr int kRowsPerUnit = sizeof(typename P::Real) == 4 ? 64 : 32;
+  static constexpr typename P::Real kRowsEnd = sizeof(typename P::Real) == 4 ? 63 : 31.5;
 };
 
 }  // namespace tf_gelu

@@ -2,6 +2,7 @@
 // cc/cpu/lanes.h has the same set for vectors.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>

@@ -6,7 +6,7 @@
 #include <memory>
 #include <random>
 
-#include "cc/cpu/table.h"
+#include "cc/cpu/look_up.h"
 #include "verify/backends.h"
 #include "verify/reference.h"
 

@@ -1,4 +1,4 @@
-#include "cc/cpu/table.h"
+#include "cc/cpu/look_up.h"
 
 #include <array>
 #include <iterator>

@@ -1,0 +1,71 @@
+#include "cc/cpu/row_table.h"
+
+#include <mutex>
+
+#include "cc/math/element.h"
+
+namespace tf_gelu::cpu {
+namespace {
+
+// The coefficients of the polynomial that takes the values y at the points t, by Newton's method of
+// divided differences.
+template <class Wide, size_t kTerms>
+std::array<Wide, kTerms> Interpolate(const std::array<Wide, kTerms>& t,
+                                     std::array<Wide, kTerms> y) {
+  for (size_t k = 1; k < kTerms; ++k) {
+    for (size_t i = kTerms - 1; i >= k; --i) y[i] = (y[i] - y[i - 1]) / (t[i] - t[i - k]);
+  }
+  for (size_t k = kTerms - 1; k-- > 0;) {  // multiplies out the factors (t - t[k])
+    for (size_t i = k; i + 1 < kTerms; ++i) y[i] -= t[k] * y[i + 1];
+  }
+  return y;
+}
+
+template <class Formula, class Real>
+void Fill(int order, Real* table) {
+  using Wide = std::conditional_t<sizeof(Real) == 4, double, long double>;
+  constexpr int kTerms = kRowTerms<Real>, kRows = Formula::kRowsEnd * Formula::kRowsPerUnit + 1;
+  static_assert(kRows * kTerms * sizeof(Real) <= kRowTableBytes);
+  constexpr Wide kWidth = Wide{1} / Formula::kRowsPerUnit;
+
+  // Chebyshev's points make the error least. The first row has only its right half, and a point at
+  // zero, so that the value is accurate however small it is, and the slope is exactly one half.
+  std::array<Wide, kTerms> chebyshev, from_zero, values;
+  for (int i = 0; i < kTerms; ++i) {
+    chebyshev[i] = kWidth / 2 * std::cos(M_PI * (i + 0.5) / kTerms);
+    from_zero[i] = kWidth / 2 * i / (kTerms - 1);
+  }
+  for (int row = 0; row < kRows; ++row) {
+    std::array<Wide, kTerms> points = row ? chebyshev : from_zero;
+    for (int i = 0; i < kTerms; ++i) {
+      const Wide a = row * kWidth + points[i];
+      const auto [tail, density] = Formula::Definition(a);
+      points[i] = a - row * kWidth;  // what is left of the point after the rounding of a
+      values[i] = order == 0 ? a * tail : tail - a * density;
+    }
+    for (Wide coefficient : Interpolate(points, values)) *table++ = coefficient / kUnscale<Real>;
+  }
+}
+
+}  // namespace
+
+template <class Real>
+const char* RowTable(Form form, int order) {
+  static struct {
+    alignas(64) Real rows[kRowTableBytes / sizeof(Real)];
+    std::once_flag filled;
+  } tables[std::size(kFormNames)][2];
+  auto& table = tables[int(form)][order];
+  std::call_once(table.filled, [&] {
+    using Precision = std::conditional_t<sizeof(Real) == 4, SinglePrecision, DoublePrecision>;
+    Switch(form, std::make_index_sequence<std::size(kFormNames)>{}, [&](auto constant) {
+      Fill<std::tuple_element_t<size_t(constant()), Forms<Precision>>>(order, table.rows);
+    });
+  });
+  return reinterpret_cast<const char*>(table.rows);
+}
+
+template const char* RowTable<float>(Form, int);
+template const char* RowTable<double>(Form, int);
+
+}  // namespace tf_gelu::cpu

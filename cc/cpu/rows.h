@@ -1,0 +1,128 @@
+// The value and slope of any form from a table of short polynomials, with no exponential.
+//
+// With a = |x|, the value is max(x, 0) - a F(-a), and the slope is D or 1 - D, where D is the slope
+// at -a. A table holds a F(-a) or D. Each element loads the row of its own stretch of a, and the
+// rows of a vector are then transposed into one vector per coefficient. That beats a gather.
+#pragma once
+
+#include "cc/cpu/lanes.h"
+#include "cc/cpu/row_table.h"
+#include "cc/math/exp.h"
+
+namespace tf_gelu::cpu {
+namespace {
+
+// A register of 16 bytes from each of the addresses at(0), at(1), ...
+template <class Address>
+Floats LoadParts(Address at) {
+  const auto part = [&](int i) {
+    Register<float, 16> bytes;
+    memcpy(&bytes, __builtin_assume_aligned(at(i), 16), sizeof bytes);
+    return bytes;
+  };
+#if defined(__AVX512F__)
+  const Floats two = _mm512_insertf32x4(_mm512_castps128_ps512(part(0)), part(1), 1);
+  return _mm512_insertf32x4(_mm512_insertf32x4(two, part(2), 2), part(3), 3);
+#elif defined(__AVX2__)
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(part(0)), part(1), 1);
+#else
+  return part(0);
+#endif
+}
+
+// Within each 16 bytes: the first halves of a and b with their elements alternating, and likewise
+// the second halves.
+#ifdef __x86_64__
+inline std::array<Floats, 2> Interleave(Floats a, Floats b) {
+  return {TF_GELU_X86(unpacklo_ps)(a, b), TF_GELU_X86(unpackhi_ps)(a, b)};
+}
+inline std::array<Doubles, 2> Interleave(Doubles a, Doubles b) {
+  return {TF_GELU_X86(unpacklo_pd)(a, b), TF_GELU_X86(unpackhi_pd)(a, b)};
+}
+#else
+inline std::array<Floats, 2> Interleave(Floats a, Floats b) {
+  return {vzip1q_f32(a, b), vzip2q_f32(a, b)};
+}
+inline std::array<Doubles, 2> Interleave(Doubles a, Doubles b) {
+  return {vzip1q_f64(a, b), vzip2q_f64(a, b)};
+}
+#endif
+
+// Coefficient k of every element's row, for each k. row(i) is the address of the row of element i.
+template <class Row>
+std::array<Floats, 4> Coefficients(Row row, float) {
+  const auto load = [&](int first) { return LoadParts([&](int i) { return row(4 * i + first); }); };
+  const auto [even_low, even_high] = Interleave(load(0), load(2));
+  const auto [odd_low, odd_high] = Interleave(load(1), load(3));
+  const auto [c0, c1] = Interleave(even_low, odd_low);
+  const auto [c2, c3] = Interleave(even_high, odd_high);
+  return {c0, c1, c2, c3};
+}
+
+template <class Row>
+std::array<Doubles, 8> Coefficients(Row row, double) {
+  std::array<Doubles, 8> c;
+#pragma GCC unroll 4
+  for (int k = 0; k < 8; k += 2) {
+    const auto load = [&](int first) {
+      return Doubles(LoadParts([&](int i) { return row(2 * i + first) + k; }));
+    };
+    const auto [lower, higher] = Interleave(load(0), load(1));
+    c[k] = lower, c[k + 1] = higher;
+  }
+  return c;
+}
+
+template <class Formula, Form kForm>
+struct Rows : Formula {
+  using Real = typename Formula::Real;
+  static constexpr Real kEnd = Formula::kRowsEnd;
+
+  template <class V>
+  static V Value(V x) {
+    return ReluPlus(x, LookUp<0>(x), -kUnscale<Real>);
+  }
+
+  template <class V>
+  static V Slope(V x) {
+    const V d = LookUp<1>(x) * kUnscale<Real>;
+    return IfNegative(x, d, 1 - d);
+  }
+
+ private:
+  template <int kOrder, class V>
+  static V LookUp(V x) {
+    static const char* const table = RowTable<Real>(kForm, kOrder);
+    // Adding this rounds to the nearest row, and leaves the row's number in the lowest bits.
+    constexpr Real kRounder = Real(Bits<Real>{1} << kFractionBits<Real>) / Formula::kRowsPerUnit;
+    const V a = ClampedAbs(x, kEnd), rounded = a + kRounder;
+    V t = a - (rounded - kRounder);
+
+    // Through memory, an offset reaches a scalar register in one load.
+    constexpr int kRowBytes = kRowTerms<Real> * sizeof(Real);
+    alignas(64) uint16_t offsets[V::kCount][sizeof(Real) / 2];
+#pragma GCC unroll 16
+    for (int k = 0; k < V::kRegisters; ++k) {
+      const auto words = typename V::Words(rounded.r[k]) * kRowBytes;
+      memcpy(offsets[k * V::kPerRegister], &words, sizeof words);
+    }
+    asm("" : "+m"(offsets));  // keeps the compiler from extracting them from the vectors
+
+#pragma GCC unroll 16
+    for (int k = 0; k < V::kRegisters; ++k) {
+      const auto row = [&](int i) {
+        return reinterpret_cast<const Real*>(table + offsets[k * V::kPerRegister + i][0]);
+      };
+      const auto c = Coefficients(row, Real{});
+      using One = Lanes<Real, 1>;
+      One sum = c.back();
+#pragma GCC unroll 8
+      for (int i = kRowTerms<Real> - 2; i >= 0; --i) sum = MulAdd(sum, One(t.r[k]), c[i]);
+      t.r[k] = sum.r[0];
+    }
+    return t;
+  }
+};
+
+}  // namespace
+}  // namespace tf_gelu::cpu

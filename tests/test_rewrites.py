@@ -1,0 +1,286 @@
+"""The rewrites after Grappler: which nodes they leave, and that results stay as they were."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2, device_properties_pb2
+from tensorflow.python.grappler import cluster, tf_optimizer
+
+import tf_gelu
+from tests.helpers import normal, op_types, python, rewritten
+from tf_gelu import _tf_internals
+from tf_gelu._ops import OPS
+
+keras = tf.keras
+Dense = keras.layers.Dense
+pytestmark = pytest.mark.kernels
+
+
+def our_ops(nodes):
+    return {op: count for op, count in op_types(nodes).items() if op in OPS}
+
+
+def step_of(function, *weights):
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch([x, *weights])
+            loss = tf.reduce_sum(tf.sin(function(x)))
+        return loss, tape.gradient(loss, [x, *weights], unconnected_gradients="zero")
+
+    return step
+
+
+def check(step, x, expected=None, tolerance=1e-5, any_batch=True):
+    """The graph has the `expected` ops of ours, and gives the results of running `step` eagerly."""
+    signature = [tf.TensorSpec([None, *x.shape[1:]], x.dtype)] if any_batch else None
+    traced = tf.function(step, input_signature=signature, autograph=False)
+    nodes = rewritten(traced, x)
+    assert expected is None or our_ops(nodes) == expected
+    for got, eager in zip(*map(tf.nest.flatten, (traced(x), step(x))), strict=True):
+        got, eager = np.float64(got), np.float64(eager)
+        np.testing.assert_allclose(got, eager, rtol=0, atol=tolerance * np.abs(eager).max())
+    return nodes
+
+
+def training_step(*layers, shape):
+    model = keras.Sequential([keras.Input(shape), *layers])
+    return step_of(model, *(v.value for v in model.trainable_variables)), normal(4, *shape)
+
+
+LAYERS = {
+    "Dense": (lambda: Dense(8, tf_gelu.gelu), (6,)),
+    "Dense on sequences": (lambda: Dense(8, tf_gelu.gelu), (5, 6)),
+    "EinsumDense": (
+        lambda: keras.layers.EinsumDense("abc,cd->abd", (5, 8), tf_gelu.gelu, "d"),
+        (5, 6),
+    ),
+    "Conv1D": (lambda: keras.layers.Conv1D(8, 3, activation=tf_gelu.gelu), (5, 6)),
+    "Conv2D": (lambda: keras.layers.Conv2D(8, 3, activation=tf_gelu.gelu), (5, 5, 6)),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layers_bias_is_fused_and_its_output_recomputed(layer):
+    make, shape = LAYERS[layer]
+    step, x = training_step(make(), Dense(3, use_bias=False), shape=shape)
+    ran = op_types(check(step, x))
+    # Gelu is left where Grappler has moved the bias into the product.
+    assert (ran["Gelu"] + ran["BiasGelu"], ran["BiasGeluGrad"]) == (2, 1)
+    assert not {"BiasAdd", "BiasAddGrad", "AddV2"} & set(ran)
+
+
+@pytest.mark.usefixtures("grappler")
+@pytest.mark.parametrize("add", [tf.nn.bias_add, tf.add, lambda x, bias: bias + x])
+def test_bias(add, form):
+    bias = normal(3, seed=1)
+    step = step_of(lambda x: tf_gelu.gelu(add(x, bias), form), bias)
+    check(step, normal(4, 2, 3), {"BiasGelu": 1, "BiasGeluGrad": 1})
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, bias: tf_gelu.gelu(x + bias[:1]),
+        lambda x, bias: tf_gelu.gelu(x + bias[:, None]),
+        lambda x, bias: tf_gelu.gelu(x[..., :1] + bias),
+        lambda x, bias: tf_gelu.gelu(tf.nn.bias_add(x, bias, "NCW")),
+        lambda x, bias: tf_gelu.gelu(z := x + bias) + z,
+        lambda x, bias: tf_gelu.gelu(x) * bias,
+        lambda x, bias: tf_gelu.gelu(x[:1]) * x,
+        lambda x, bias: (y := tf_gelu.gelu(x)) * tf.cos(x) + y,
+        lambda x, bias: (y := tf_gelu.gelu(x)) * y,
+    ],
+)
+def test_other_broadcasts_and_shared_results_are_not_fused(function):
+    bias, x = normal(3, seed=1), normal(3, 3, 3)
+    check(lambda x: function(x, bias), x, {"Gelu": 1})
+    nodes = check(step_of(lambda x: function(x, bias), bias), x, any_batch=False)
+    assert not {"BiasGelu", "Geglu", "GegluGrad"} & set(our_ops(nodes))
+
+
+def test_nothing_is_fused_across_devices():
+    python(
+        """
+        import tensorflow as tf, tf_gelu
+        from tests.helpers import op_types, rewritten
+        two = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+
+        @tf.function
+        def step(x, bias):
+            with tf.device("CPU:0"):
+                x = tf.nn.bias_add(x, bias)
+            with tf.device("CPU:1"):
+                y = tf_gelu.gelu(x)
+            with tf.device("CPU:0"):
+                return y * tf.sin(tf.ones([2, 3]) * bias)
+
+        ran = op_types(rewritten(step, tf.ones([2, 3]), tf.ones([3])))
+        assert ran["Gelu"] == 1, ran
+        """
+    )
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+@pytest.mark.parametrize("shape", [(6,), (5, 6)])
+def test_gate(shape, policy):
+    x = keras.Input(shape)
+    gate, value = (Dense(8, use_bias=False, dtype=policy)(x) for _ in range(2))
+    hidden = tf_gelu.GELU(True, dtype=policy)(gate) * value
+    model = keras.Model(x, Dense(3, use_bias=False, dtype="float32")(hidden))
+    step = step_of(model, *(v.value for v in model.trainable_variables))
+    check(
+        step, normal(4, *shape), {"Geglu": 2, "GegluGrad": 1}, 1e-5 if policy == "float32" else 0.05
+    )
+    check(model, normal(4, *shape), {"Geglu": 1}, 1e-5 if policy == "float32" else 0.05)
+
+
+@pytest.mark.parametrize("grappler", ["no grappler"], indirect=True)
+def test_a_gate_gradient_that_waits_for_the_values_gradient_makes_no_cycle(grappler):
+    def step(x):
+        y, value = tf_gelu.gelu(x), tf.cos(x)
+        upstream = tf.sin(y * value)
+        with tf.control_dependencies([later := tf.sin(upstream * y)]):
+            return later, tf_gelu.raw_ops.GeluGrad(gradients=upstream * value, features=x)
+
+    assert "GegluGrad" not in op_types(check(step, normal(4, 3)))
+
+
+@pytest.mark.usefixtures("grappler")
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda y: y,
+        lambda y: tf.reshape(y, [-1, 4]),
+        lambda y: tf.cast(tf.reshape(tf.cast(y, tf.float64), [-1, 4]), tf.float32),
+    ],
+)
+def test_recomputing_waits_for_the_gradient_and_changes_no_bit(between, dtype):
+    weights = normal(4, 2)
+    step = step_of(lambda x: tf.cast(between(tf_gelu.gelu(x)), tf.float32) @ weights, weights)
+    nodes = check(step, normal(3, 4, dtype=dtype), {"Gelu": 2, "GeluGrad": 1}, 0, any_batch=False)
+    (gradient,) = (node for node in nodes if node.op == "GeluGrad")
+    (trigger,) = (node for node in nodes if node.op == "ControlTrigger")
+    assert trigger.input == ["^" + gradient.name]
+    assert sum("^" + trigger.name in node.input for node in nodes if node.op == "Gelu") == 1
+
+
+def test_nothing_is_recomputed_where_it_would_free_nothing():
+    weights, once = normal(4, 4), {"Gelu": 1, "GeluGrad": 1}
+    check(step_of(lambda x: tf_gelu.gelu(x) @ weights), normal(3, 4), once)  # a frozen layer
+    check(step_of(lambda x: tf.sin(tf_gelu.gelu(x)) @ weights, weights), normal(3, 4), once)
+
+    def also_returned(x):
+        hidden = []
+        step = step_of(lambda x: hidden.append(tf_gelu.gelu(x)) or hidden[0] @ weights, weights)
+        return step(x), hidden
+
+    check(also_returned, normal(3, 4), once)
+
+
+def test_two_updates_in_a_row_make_no_cycle():
+    def step(x):
+        weights = normal(4, 4)
+        for _ in range(2):
+            inner = step_of(lambda x, w=weights: tf_gelu.gelu(tf.sin(x @ w)) @ w, weights)
+            weights = weights - 0.1 * inner(x)[1][1]
+        return weights
+
+    check(step, normal(3, 4), {"Gelu": 4, "GeluGrad": 2})
+
+
+@pytest.mark.parametrize("grappler", ["no grappler"], indirect=True)
+def test_a_dead_gradient_does_not_kill_the_weight_gradient(grappler):
+    def step(x):
+        y, dy = tf_gelu.gelu(x), x
+        for _ in range(6):
+            dy = tf.cos(dy)
+        dead, _ = tf.raw_ops.Switch(data=dy, pred=tf.reduce_sum(x * x) > 0)
+        dx = tf_gelu.raw_ops.GeluGrad(gradients=dead, features=x)
+        return tf.raw_ops.Merge(inputs=[dx, y @ tf.sin(x)])[0], y @ dy
+
+    x = normal(3, 3)
+    assert op_types(rewritten(tf.function(step), x))["Gelu"] == 2
+    expected = tf_gelu.gelu(x) @ tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(x))))))
+    np.testing.assert_allclose(tf.function(step)(x)[1], expected, rtol=1e-5)
+
+
+def test_a_reference_variable_is_not_read_again_after_its_update():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, bias = v1.placeholder(tf.float32, [1, 1]), v1.Variable([1.0], use_resource=False)
+        y = tf_gelu.gelu(z := tf.nn.bias_add(x, bias))
+        with tf.control_dependencies([y]):
+            upstream = bias.assign([7.0])[None] / 7
+        session.run(bias.initializer)
+        assert session.run(tf.gradients(y, z, upstream), {x: [[0]]})[0] == pytest.approx(1.0833155)
+
+
+def optimized_for_a_gpu(activation, option):
+    """A convolutional training step as Grappler leaves it for a GPU, which is only described."""
+    filters = [normal(3, 3, 8, 8, seed=i, scale=0.1) for i in range(3)]
+    biases = [normal(8, seed=i) for i in range(3)]
+
+    def step(x, *weights):
+        def network(y):
+            for kernel, bias in zip(weights[:3], weights[3:], strict=True):
+                y = activation(tf.nn.bias_add(tf.nn.conv2d(y, kernel, 1, "SAME"), bias))
+            return y
+
+        return tf.nest.flatten(step_of(network, *weights)(x))
+
+    arguments = [normal(2, 6, 6, 8), *filters, *biases]
+    traced = tf.function(step, autograph=False).get_concrete_function(*arguments)
+    meta_graph = tf.compat.v1.train.export_meta_graph(
+        graph=traced.graph, graph_def=traced.graph.as_graph_def()
+    )
+    for node in meta_graph.graph_def.node:
+        node.device = "/device:GPU:0"
+    meta_graph.collection_def["train_op"].node_list.value.extend(t.name for t in traced.outputs)
+    properties = device_properties_pb2.DeviceProperties(type="GPU")
+    properties.environment.update(architecture="8.0", cuda="12000", cudnn="9000")
+    gpu = device_properties_pb2.NamedDevice(name="/device:GPU:0", properties=properties)
+    config = config_pb2.ConfigProto()
+    config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    setattr(config.graph_options.rewrite_options, option, config.graph_options.rewrite_options.ON)
+    graph = tf_optimizer.OptimizeGraph(config, meta_graph, cluster=cluster.Cluster(devices=[gpu]))
+    return graph, traced, arguments
+
+
+def raw_gelu(x):
+    return tf_gelu.raw_ops.Gelu(
+        features=x, approximate="tanh"
+    )  # as the pass leaves it for Grappler
+
+
+def stock_gelu(x):
+    return tf.nn.gelu(x, True)
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="Grappler needs stock GPU kernels")
+def test_grapplers_transposes_cancel():
+    stock = op_types(optimized_for_a_gpu(stock_gelu, "layout_optimizer")[0].node)["Transpose"]
+    graph, traced, arguments = optimized_for_a_gpu(raw_gelu, "layout_optimizer")
+    assert op_types(graph.node)["Transpose"] > 2 * stock
+    for node in graph.node:
+        node.device = ""
+
+    @tf.function(autograph=False)
+    def on_the_cpu(*arguments):
+        inputs = {t.name: x for t, x in zip(traced.inputs, arguments, strict=True)}
+        return tf.graph_util.import_graph_def(graph, inputs, [t.name for t in traced.outputs])
+
+    assert op_types(rewritten(on_the_cpu, *arguments))["Transpose"] <= stock
+    for got, expected in zip(on_the_cpu(*arguments), traced(*arguments), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="Grappler needs stock GPU kernels")
+def test_mixed_precision_needs_no_more_casts_than_for_stock():
+    if "GPU" not in _tf_internals.kernel_devices("Gelu"):
+        pytest.skip("needs a build with CUDA")
+    stock, ours = (
+        op_types(optimized_for_a_gpu(f, "auto_mixed_precision")[0].node)
+        for f in (stock_gelu, raw_gelu)
+    )
+    assert 0 < ours["Cast"] <= stock["Cast"]
