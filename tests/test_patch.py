@@ -1,5 +1,6 @@
 import pickle
 import sys
+import warnings
 
 import cloudpickle
 import pytest
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 import tf_gelu
 from tests.helpers import normal, python
+from tf_gelu import _patch
 
 STOCK = tf.nn.gelu
 
@@ -106,3 +108,17 @@ def test_files_saved_under_it_load_without_tf_gelu(tmp_path):
         """,
         cwd=tmp_path,
     )
+
+
+def test_a_block_that_routes_nothing_warns_once(monkeypatch):
+    def warnings_of(*blocks):
+        monkeypatch.setattr(_patch, "_worth_a_warning", True)  # as in a new process
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for block in blocks:
+                with tf_gelu.patch():
+                    block()
+        return [(str(w.message)[:25], w.filename) for w in caught if "gelu" in str(w.message)]
+
+    assert warnings_of(list, list) == [("Nothing called tf.nn.gelu", __file__)]
+    assert warnings_of(lambda: tf.nn.gelu(1.0), list) == []

@@ -1,10 +1,13 @@
 """Fused GELU kernels for TensorFlow, with a measured error bound."""
 
+from typing import Any
+
 from tf_gelu import _autodiff, _keras, _onnx, raw_ops  # noqa: F401  (some only register hooks)
 from tf_gelu._api import bias_gelu, geglu, gelu, gelu_quick, gelu_tanh
 from tf_gelu._library import library_path
 from tf_gelu._patch import patch
 from tf_gelu._runtime import count_kernels
+from tf_gelu._saved_model import patch_saved_model
 
 __version__ = "0.1.0"
 
@@ -19,12 +22,13 @@ __all__ = [
     "gelu_tanh",
     "library_path",
     "patch",
+    "patch_saved_model",
     "raw_ops",
 ]
 
 # The layers are looked up on use, because they belong to whichever Keras the program chooses.
-GELU: type
-GeGLU: type
+GELU: Any
+GeGLU: Any
 
 
 def __getattr__(name: str) -> type:

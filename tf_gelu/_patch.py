@@ -1,6 +1,7 @@
 """Routes tf.nn.gelu, and with it Keras's own GELU, to our kernels."""
 
 import threading
+import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from tf_gelu._tf_internals import WeakTensor, is_keras_symbol, skip_autograph
 
 _MODULES = (tf.nn, tf.compat.v2.nn)  # tf_keras uses the second
 _STOCK = tf.nn.gelu
+_worth_a_warning = True  # until a call has been routed, or the warning has been given
 
 
 @skip_autograph
@@ -19,6 +21,8 @@ def gelu(features: Any, approximate: Any = False, name: str | None = None) -> An
     extension = isinstance(features, tf.experimental.ExtensionType)
     if is_keras_symbol(features) or (extension and not isinstance(features, WeakTensor)):
         return _STOCK(features, approximate, name)
+    global _worth_a_warning
+    _worth_a_warning = False
     return _functions.gelu(features, bool(approximate), name)
 
 
@@ -49,8 +53,19 @@ class Patch:
     def __enter__(self) -> "Patch":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         self.undo()
+        global _worth_a_warning
+        if _worth_a_warning and error_type is None:
+            _worth_a_warning = False
+            warnings.warn(
+                "Nothing called tf.nn.gelu within `with tf_gelu.patch():`, so nothing runs faster. "
+                "Likely causes: the model was built in the block but first run after it; it was "
+                "traced before the block (call `compile` again); it is a SavedModel (use "
+                "`tf_gelu.patch_saved_model`); or it spells its GELU by hand, as CLIP does (see "
+                "docs/api.md).",
+                stacklevel=2,
+            )
 
 
 def _install(functions: list[Any], found_in: str) -> None:

@@ -5,7 +5,7 @@ store tags, so the format in docs/design.md is fixed. cc/graph/tag.cc reads it f
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
@@ -37,6 +37,14 @@ def write(
     _tf_internals.set_attr(node, FORM_ATTRIBUTE, tag.form)
     _tf_internals.set_attr(node, FOR_XLA_ATTRIBUTE, for_xla)
     return list(outputs[: len(results)])
+
+
+def node_def(tag: Tag, name: str, inputs: Sequence[str], beside: Any) -> Any:
+    """A tag for a saved graph, with the type and the device of the node `beside`."""
+    node = tf.compat.v1.NodeDef(name=name, op="IdentityN", input=inputs, device=beside.device)
+    node.attr["T"].list.type.extend([beside.attr["T"].type] * len(inputs))
+    node.attr[OP_ATTRIBUTE].s, node.attr[FORM_ATTRIBUTE].s = tag.op.encode(), tag.form.encode()
+    return node
 
 
 def read(node: tf.Operation, ops: Mapping[str, Arity]) -> Tag | None:

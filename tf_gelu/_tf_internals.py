@@ -15,6 +15,8 @@ from tensorflow.python.framework.weak_tensor import WeakTensor
 from tensorflow.python.ops import array_grad, control_flow_util  # noqa: F401  (IdentityN's gradient)
 from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.ops.weak_tensor_ops import weak_tensor_unary_op_wrapper as keep_weak_type
+from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
+from tensorflow.python.saved_model.loader_impl import parse_saved_model
 from tensorflow.python.util import dispatch
 
 __all__ = [
@@ -23,10 +25,12 @@ __all__ = [
     "dispatch",
     "eager_mode",
     "keep_weak_type",
+    "parse_saved_model",
     "pfor",
     "record_operation",
     "skip_autograph",
     "stop_recording",
+    "write_fingerprint",
 ]
 
 Handler = Callable[..., Any]

@@ -1,0 +1,144 @@
+import hashlib
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_gelu
+from tests.helpers import ROOT, derivatives, normal, python
+from verify import reference
+
+ROOT_2, RATE = math.sqrt(2), math.sqrt(2 / math.pi)
+
+SPELLINGS = [
+    ("none", tf.nn.gelu),
+    ("none", lambda x: 0.5 * x * (1 + tf.math.erf(x / ROOT_2))),
+    ("none", lambda x: x * (0.5 * (1.0 + tf.math.erf(x / tf.cast(tf.sqrt(2.0), x.dtype))))),
+    ("none", lambda x: (tf.math.erf((1 / ROOT_2) * x) + 1) * x / 2),
+    ("none", lambda x: x - x * tf.math.erfc(x / ROOT_2) * 0.5),
+    ("tanh", lambda x: tf.nn.gelu(x, True)),
+    ("tanh", lambda x: 0.5 * x * (1 + tf.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x)))),
+    ("tanh", lambda x: x * tf.sigmoid(2 * RATE * (x + tf.square(x) * x * 0.044715))),
+    ("quick", lambda x: x * tf.sigmoid(1.702 * x)),
+    ("quick", lambda x: x / (1 + tf.exp(x * -1.702))),
+]
+LOOK_ALIKES = [
+    lambda x: x * tf.sigmoid(x),
+    lambda x: x * tf.sigmoid(1.7 * x),
+    lambda x: 0.5 * x * (1 + tf.tanh(RATE * (x + 0.0447 * x**3))),
+    lambda x: 0.5 * x * (1 + tf.math.erf(x / 1.414)),
+    lambda x: 0.5 * x * (1 + tf.math.erf(tf.clip_by_value(x, -3, 3) / ROOT_2)),
+    lambda x: 0.5 * tf.minimum(x, 1e6) * (1 + tf.math.erf(x / ROOT_2)),
+    lambda x: x * tf.stop_gradient(tf.sigmoid(1.702 * x)),
+    lambda x: x * tf.sigmoid([[1.702]] * x),
+    lambda x: x * tf.sigmoid(1.702 * tf.reverse(x, [0])),
+    lambda x: tf_gelu.geglu(x, x),  # tagged already
+]
+
+
+def save(functions, path, dtype="float32"):
+    module = tf.Module()
+    module.scale = tf.Variable(tf.ones([], dtype))
+    module.call = tf.function(
+        lambda x: [f(x * module.scale) for f in functions],
+        input_signature=[tf.TensorSpec([None], dtype)],
+        autograph=False,
+    )
+    tf.saved_model.save(module, str(path), signatures={})
+    return path
+
+
+def digest(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return [(path, hashlib.sha256(path.read_bytes()).digest()) for path in files]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_every_spelling_runs_and_trains_on_the_kernels(dtype, tmp_path, has_kernels):
+    source = save([f for _, f in SPELLINGS], tmp_path / "source", dtype)
+    before = digest(source)
+    counts = tf_gelu.patch_saved_model(source, tmp_path / "copy")
+    assert counts == {"none": 5, "tanh": 3, "quick": 2}
+    assert digest(source) == before
+
+    model, x = tf.saved_model.load(str(tmp_path / "copy")), normal(50, dtype=dtype)
+    for i, (form, _) in enumerate(SPELLINGS if has_kernels else []):
+        with tf_gelu.count_kernels() as kernels:
+            results = derivatives(lambda x, i=i: model.call(x)[i], x, 1)
+        assert set(kernels) == {"Gelu", "GeluGrad"}
+        for order, got in enumerate(results):
+            assert reference.ulps(got, form, x, order).max() <= 4
+
+
+def test_look_alikes_are_left_alone(tmp_path):
+    assert not tf_gelu.patch_saved_model(save(LOOK_ALIKES, tmp_path / "source"), tmp_path / "copy")
+
+
+def test_neighbours_are_kept_and_a_second_pass_adds_nothing(tmp_path):
+    def function(x):
+        return tf.minimum(2 * tf.nn.gelu(tf.nn.gelu(tf.tanh(3 * x) + 1), True), 3.0)
+
+    source, x = save([function], tmp_path / "source"), normal(50)
+    assert tf_gelu.patch_saved_model(source, tmp_path / "copy") == {"none": 1, "tanh": 1}
+    assert not tf_gelu.patch_saved_model(tmp_path / "copy", tmp_path / "again")
+    model = tf.saved_model.load(str(tmp_path / "again"))
+    (got,) = model.call(x)
+    np.testing.assert_allclose(got, function(x), rtol=1e-5, atol=1e-6)
+
+
+def test_copies_of_keras_and_v1_models_serve_with_and_without_tf_gelu(tmp_path):
+    dense = tf.keras.layers.Dense(1, "gelu", kernel_initializer="ones")
+    tf.keras.Sequential([tf.keras.Input((1,), name="x"), dense]).export(
+        str(tmp_path / "keras"), verbose=False
+    )
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder(tf.float32, [None, 1])
+        y = tf.nn.gelu(x)
+        tf.compat.v1.saved_model.simple_save(session, str(tmp_path / "v1"), {"x": x}, {"y": y})
+    for name in ("keras", "v1"):
+        assert set(tf_gelu.patch_saved_model(tmp_path / name, tmp_path / f"{name}-copy")) == {
+            "none"
+        }
+    read = tf.saved_model.experimental.read_fingerprint
+    checksums = {
+        read(str(tmp_path / name)).saved_model_checksum for name in ("keras", "keras-copy")
+    }
+    assert len(checksums) == 2
+    python(
+        """
+        import sys, tensorflow as tf
+
+        def serve():
+            for name in "keras-copy", "v1-copy":
+                model = tf.saved_model.load(f"{sys.argv[1]}/{name}")
+                (y,) = model.signatures["serving_default"](x=tf.ones([1, 1])).values()
+                assert abs(y - 0.8413447) < 1e-6
+
+        serve()
+        import tf_gelu
+        with tf_gelu.count_kernels() as counts:
+            serve()
+        assert counts == {"Gelu": 2} or not tf_gelu._library.module, counts
+        """,
+        tmp_path,
+    )
+
+
+def test_bad_paths_lose_nothing(tmp_path):
+    source = ROOT / "tests/fixtures/saved_model"
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/saved_model.pb").write_text("not a graph")
+    before = digest(source), digest(tmp_path)
+    for arguments, error, message in [
+        ((tmp_path / "absent", tmp_path / "new"), FileNotFoundError, "absent is not a SavedModel"),
+        ((source / "saved_model.pb", tmp_path / "new"), FileNotFoundError, "a folder with"),
+        ((source, tmp_path / "broken"), FileExistsError, "broken already exists"),
+        ((source, source), FileExistsError, "already exists"),
+        ((source, source / "inner"), ValueError, "lies within"),
+        ((tmp_path / "broken", tmp_path / "new"), ValueError, "broken cannot be read"),
+    ]:
+        with pytest.raises(error, match=message):
+            tf_gelu.patch_saved_model(*arguments)
+    assert (digest(source), digest(tmp_path)) == before
+    assert not (tmp_path / "new").exists()
