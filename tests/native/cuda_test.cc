@@ -29,23 +29,38 @@ void CheckHugeArray(int64_t count, int offset) {
   for (int64_t i : places) assert(float(x[i]) == float(__half(0.8413447461f)));
 }
 
+// The toolkit and driver are CUDA versions, and the rest are architectures, as in compatibility.h.
+void CheckCompatibility() {
+  using cuda::Incompatibility;
+  const auto has = [](const std::string& message, const char* text) {
+    return message.find(text) != std::string::npos;
+  };
+  const std::vector<int> desktop = {600, 700, 750, 800, 900};
+
+  // Machine code runs on an older driver of the same major version, but PTX does not.
+  assert(Incompatibility(12040, desktop, 12000, 860).empty());
+  assert(Incompatibility(12040, desktop, 13000, 1200).empty());
+  assert(has(Incompatibility(12090, desktop, 12080, 1200), "Update the driver"));
+  assert(has(Incompatibility(13000, desktop, 12080, 900),
+             "built with CUDA 13.0, but the NVIDIA driver serves only CUDA 12.8"));
+  assert(has(Incompatibility(13000, desktop, 12080, 0), "Update the driver"));
+  assert(has(Incompatibility(13000, {750, 900}, 13000, 700), "TF_GELU_CUDA_ARCHS=70"));
+
+  // A Jetson runs its own machine code or PTX, and no desktop card runs a Jetson's machine code.
+  assert(has(Incompatibility(12040, desktop, 12040, 620), "TF_GELU_CUDA_ARCHS=62"));
+  assert(has(Incompatibility(12040, desktop, 12040, 720), "TF_GELU_CUDA_ARCHS=72"));
+  assert(has(Incompatibility(12040, desktop, 12040, 870), "TF_GELU_CUDA_ARCHS=87"));
+  assert(has(Incompatibility(12080, {1000, 1200}, 12080, 1010), "TF_GELU_CUDA_ARCHS=101"));
+  assert(has(Incompatibility(12040, {870, 900}, 12040, 890), "TF_GELU_CUDA_ARCHS=89"));
+  assert(Incompatibility(12040, {870, 900}, 12000, 870).empty());
+  assert(Incompatibility(12040, {800}, 12040, 870).empty());
+}
+
 int main() {
   for (int offset : {0, 1}) {
     CheckHugeArray((int64_t{1} << 31) + 1, offset);
     CheckHugeArray((int64_t{1} << 33) + 5, offset);
   }
-
-  const auto says = [](int toolkit, int driver, int card, const std::string& text) {
-    const std::string why = cuda::Incompatibility(toolkit, {750, 800, 900}, driver, card);
-    return text.empty() ? why.empty() : why.find(text) != std::string::npos;
-  };
-  assert(
-      says(12040, 12000, 860, ""));  // machine code, on an older driver of the same major version
-  assert(says(12040, 13000, 1200, ""));  // PTX
-  assert(
-      says(13000, 12080, 900, "built with CUDA 13.0, but the NVIDIA driver serves only CUDA 12.8"));
-  assert(says(13000, 12080, 0, "Update the driver"));
-  assert(says(12090, 12080, 1200, "Update the driver"));
-  assert(says(13000, 13000, 700, "TF_GELU_CUDA_ARCHS=70"));
+  CheckCompatibility();
   puts("passed");
 }
