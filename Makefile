@@ -1,15 +1,25 @@
-# `make demo` and `make test` set up .venv themselves.
+# Every target sets up .venv itself.
 PYTHON ?= python3
 BIN := .venv/bin
-CPP := $(shell find cc verify tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
+CPP := $(shell find cc examples verify tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
-.PHONY: demo test lint benchmark build
+.PHONY: demo test test-gpu lint benchmark build
 
+# The log level hides what TensorFlow prints at start-up, such as that it found no GPU.
 demo: build
-	$(BIN)/python -m examples.digits
+	@TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -m examples.digits
 
 test: build
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(PYTEST)
+
+# Stops before the tests unless a kernel ran on a GPU.
+test-gpu: export TF_GELU_CUDA := 1
+test-gpu: build
+	$(PIP_INSTALL) --group tensorflow 'tensorflow[and-cuda]'
+	$(BIN)/python -m tf_gelu --gpu
+	$(PYTEST)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -18,17 +28,19 @@ lint: .venv/ready
 	$(BIN)/clang-format --dry-run -Werror $(CPP)
 
 benchmark: build
-	$(BIN)/pip install --quiet --group benchmark
+	$(PIP_INSTALL) --group benchmark
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.report
 
 # Compiles what has changed, and leaves the library in tf_gelu/.
 build: .venv/ready
-	$(BIN)/python -m build_support.compiler
+	@$(BIN)/python -m build_support.compiler
 
+# The install leaves compiling to `build`, which shows its progress and stops at an error.
 .venv/ready: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet --group tensorflow --group test --group lint
-	$(BIN)/pip install --quiet --editable .
-	touch $@
+	@echo "Installing TensorFlow and the development tools into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(PIP_INSTALL) --upgrade pip
+	@$(PIP_INSTALL) --group tensorflow --group build --group test --group lint
+	@TF_GELU_KERNELS=0 $(PIP_INSTALL) --editable .
+	@touch $@

@@ -3,18 +3,18 @@
 import os
 import shutil
 import sys
-import zipfile
 from pathlib import Path
 
 import nox
 
 sys.path.insert(0, str(Path(__file__).parent))
-from build_support import toolchain
-from build_support.toolchain import CONFIG, ROOT
+from build_support import wheel
+from build_support.config import CONFIG, ROOT
 
+PROJECT = nox.project.load_toml("pyproject.toml")
+PYTHONS = nox.project.python_versions(PROJECT)
 VERSIONS = CONFIG.TENSORFLOW_VERSIONS
-RELEASE = ROOT / "dist" / toolchain.wheel_name()
-TEST_TOOLS = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "test")
+ARTEFACTS = {"manylinux": "*manylinux*.whl", "pure": "*-any.whl", "sdist": "*.tar.gz"}
 
 nox.options.default_venv_backend = "uv|venv"
 nox.options.sessions = ["tests"]
@@ -24,87 +24,104 @@ def install_tensorflow(session: nox.Session, version: str, *more: str) -> None:
     session.install("pip", f"tensorflow-cpu=={version}.*", *more)
 
 
-def pip(session: nox.Session, *arguments: str | Path) -> None:
-    session.run("python", "-m", "pip", *map(str, arguments))
+def installed_packages(session: nox.Session) -> set[str]:
+    lines = str(session.run("python", "-m", "pip", "freeze", silent=True)).splitlines()
+    return {line for line in lines if not line.startswith("tf_gelu")}
 
 
-def leave_checkout(session: nox.Session) -> None:
-    """Moves to a folder that has the tests, but no tf_gelu other than the installed one."""
-    folder = Path(session.create_tmp()).resolve()
-    for name in ("tests", "build_support", "tools", "verify", "benchmarks", "examples", "docs"):
-        shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
-    for name in ("README.md", "pyproject.toml"):
-        shutil.copy(ROOT / name, folder)
-    session.chdir(folder)
+def install_beside_tensorflow(session: nox.Session, source: str) -> None:
+    """Installs tf_gelu with pip, and fails if that changes any other package."""
+    before = installed_packages(session)
+    session.run("python", "-m", "pip", "install", "--quiet", "--no-cache-dir", source)
+    if changed := before ^ installed_packages(session):
+        session.error(f"installing changed other packages: {changed}")
 
 
-def train_outside_checkout(session: nox.Session) -> None:
-    leave_checkout(session)
-    session.run("python", "-m", "tf_gelu")
-    session.run("python", "tests/train_one_step.py")
-    session.chdir(ROOT)
+def train_outside_checkout(session: nox.Session, runs_on: str = "kernels") -> None:
+    with session.chdir(session.create_tmp()):
+        session.run("python", str(ROOT / "tests/train_one_step.py"), runs_on)
+        if runs_on == "kernels":
+            session.run("python", "-m", "tf_gelu")
 
 
 @nox.session
 @nox.parametrize("tensorflow", VERSIONS)
 def tests(session: nox.Session, tensorflow: str) -> None:
     """`pip install .` beside one TensorFlow, which it must leave alone; then the tests."""
-    install_tensorflow(session, tensorflow, *TEST_TOOLS)
+    install_tensorflow(session, tensorflow, *nox.project.dependency_groups(PROJECT, "test"))
     session.install("--no-deps", f"tf_keras=={tensorflow}.*")
-    before = str(session.run("python", "-m", "pip", "freeze", silent=True)).splitlines()
-    pip(session, "install", ".")
-    after = str(session.run("python", "-m", "pip", "freeze", silent=True)).splitlines()
-    if [line for line in after if not line.startswith("tf_gelu")] != before:
-        session.error(f"installing changed other packages: {set(before) ^ set(after)}")
-    leave_checkout(session)
-    session.run("pytest", "-q", "-n2", "-m", "not slow and not native", *session.posargs)
+    install_beside_tensorflow(session, ".")
+
+    # The tests run in a folder that has no tf_gelu, so that they import the installed one.
+    folder = Path(session.create_tmp()).resolve()
+    for name in ("tests", "build_support", "tools", "verify", "benchmarks", "examples", "docs"):
+        shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
+    for name in ("README.md", "pyproject.toml"):
+        shutil.copy(ROOT / name, folder)
+    session.chdir(folder)
+    options = ["-q", "-n2", "-m", "not slow and not native", "--ignore=tests/test_build.py"]
+    session.run("pytest", *options, *session.posargs)
+
+
+@nox.session
+@nox.parametrize("route", ["bare", "git", "sdist", "uv", "unsupported"])
+def install(session: nox.Session, route: str) -> None:
+    """The other ways to install from source. `bare` and `uv` start with no TensorFlow."""
+    session.env["TF_GELU_CUDA"] = os.environ.get("TF_GELU_CUDA", "0")
+    session.install("pip", "uv", "build")
+    if route == "bare":
+        session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", ".")
+    elif route == "uv":
+        session.run("python", "-m", "uv", "pip", "install", "--quiet", ".")
+    elif route == "git":
+        install_tensorflow(session, VERSIONS[-2])
+        install_beside_tensorflow(session, f"git+{ROOT.as_uri()}")
+    elif route == "sdist":
+        install_tensorflow(session, VERSIONS[-2])
+        folder = Path(session.create_tmp())
+        session.run("python", "-m", "build", "--quiet", "--sdist", "--outdir", str(folder))
+        install_beside_tensorflow(session, str(next(folder.glob(ARTEFACTS["sdist"]))))
+    else:
+        install_tensorflow(session, "2.18")
+        install_beside_tensorflow(session, ".")
+    train_outside_checkout(session, "stock-ops" if route == "unsupported" else "kernels")
 
 
 @nox.session
 def release(session: nox.Session) -> None:
-    """Builds one wheel for every supported TensorFlow, and runs it under each."""
-    libraries = []
-    for version in VERSIONS:
-        install_tensorflow(session, version)
-        folder = Path(session.create_tmp(), version)
-        pip(session, "wheel", "--no-deps", "--wheel-dir", folder, ".")
-        with zipfile.ZipFile(folder / RELEASE.name) as wheel:
-            libraries.append(wheel.extract(f"tf_gelu/kernels-tf{version}.so", folder))
-    RELEASE.parent.mkdir(exist_ok=True)
-    requirement = toolchain.ANY_TENSORFLOW
-    session.run("python", "-m", "build_support.wheel", str(RELEASE), requirement, *libraries)
+    """Builds the manylinux wheel, the pure wheel and the sdist in dist/, and tries each."""
+    session.install(*nox.project.dependency_groups(PROJECT, "release"))
+    session.run("python", "-m", "build_support.release")
+    session.notify("artefacts")
 
-    session.run("python", "-m", "pip", "uninstall", "--yes", "tensorflow-cpu")
-    session.install(f"tensorflow=={VERSIONS[0]}.*", str(RELEASE))
-    for version in VERSIONS:
-        session.install(f"tensorflow=={version}.*")  # an upgrade, with tf_gelu left as it is
-        train_outside_checkout(session)
+
+@nox.session(venv_backend="micromamba", python=[PYTHONS[0], PYTHONS[-1]])
+def artefacts(session: nox.Session) -> None:
+    """Trains with each file in dist/, installed where there is no TensorFlow and no compiler."""
+    session.install("--quiet", "uv")
+    uv_pip = ["env", f"PATH={session.bin}", "python", "-m", "uv", "--quiet", "pip"]
+    for artefact, pattern in ARTEFACTS.items():
+        (file,) = (ROOT / "dist").glob(pattern)
+        session.run(*uv_pip, "install", "--refresh-package=tf_gelu", str(file), external=True)
+        train_outside_checkout(session, "kernels" if artefact == "manylinux" else "stock-ops")
+
+        # Only the oldest Python has wheels of every supported TensorFlow.
+        if artefact == "manylinux" and session.python == PYTHONS[0]:
+            for version in VERSIONS[:-1]:
+                session.run(*uv_pip, "install", f"tensorflow=={version}.*", external=True)
+                train_outside_checkout(session)
+        session.run(*uv_pip, "uninstall", "tf_gelu", "tensorflow", external=True)
 
 
 @nox.session
 def bazel(session: nox.Session) -> None:
-    """Builds the wheel with the `bazel` on PATH, and trains with it. Arguments go to Bazel."""
-    install_tensorflow(session, VERSIONS[-1])
-    session.run("bazel", "--batch", "build", *session.posargs, "//:wheel", external=True)
-    session.install("--no-deps", str(ROOT / "bazel-bin" / RELEASE.name))
+    """Builds the wheel and examples/serving with Bazel, and runs both. Arguments go to Bazel."""
+    install_tensorflow(session, VERSIONS[-1], *nox.project.dependency_groups(PROJECT, "build"))
+    targets = ["//:wheel", "//examples/serving"]
+    session.run("bazel", "--batch", "build", *session.posargs, *targets, external=True)
+    install_beside_tensorflow(session, str(ROOT / "bazel-bin" / wheel.FILE_NAME))
     train_outside_checkout(session)
 
-
-@nox.session
-@nox.parametrize("route", ["bare", "git", "sdist", "uv"])
-def install(session: nox.Session, route: str) -> None:
-    """The other ways to install. `bare` and `uv` start with no TensorFlow."""
-    session.env["TF_GELU_CUDA"] = os.environ.get("TF_GELU_CUDA", "0")
-    session.install("pip", "uv", "build")
-    if route in ("git", "sdist"):
-        install_tensorflow(session, VERSIONS[-2])
-    source = f"git+{ROOT.as_uri()}" if route == "git" else "."
-    if route == "sdist":
-        folder = session.create_tmp()
-        session.run("python", "-m", "build", "--sdist", "--outdir", folder)
-        source = f"{folder}/tf_gelu-{toolchain.version()}.tar.gz"
-    if route == "uv":
-        session.run("python", "-m", "uv", "pip", "install", source)
-    else:
-        pip(session, "install", "--no-cache-dir" if route == "git" else "--quiet", source)
-    train_outside_checkout(session)
+    model = str(Path(session.create_tmp(), "model"))
+    session.run("python", "examples/serving/export.py", model)
+    session.run("bazel-bin/examples/serving/run_model", model, external=True)

@@ -1,6 +1,10 @@
-"""Builds the library against the TensorFlow of the environment that pip installs into."""
+"""Builds the library against the TensorFlow of the environment that pip installs into.
+
+Where that cannot be done, the package is installed without a library and runs on stock ops.
+"""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,37 +15,76 @@ from setuptools.command.build_ext import build_ext
 
 sys.path.insert(0, str(Path(__file__).parent))
 from build_support import compiler, toolchain
+from build_support.config import CONFIG, ROOT, CannotBuild, switch
+from build_support.installed_tensorflow import (
+    SUPPORTED_TENSORFLOW,
+    find_tensorflow,
+    require_tensorflow,
+)
 
 # pip hides that environment from the build through PYTHON* variables, which -E ignores.
 SHOW_PATH = [sys.executable, "-E", "-c", "import json, sys; print(json.dumps(sys.path))"]
 PATH = sys.path + json.loads(subprocess.check_output(SHOW_PATH))
-TENSORFLOW = toolchain.find_tensorflow(PATH)
+TENSORFLOW = find_tensorflow(PATH)
+
+
+def go_on_without_kernels(error: CannotBuild) -> None:
+    if switch("TF_GELU_KERNELS") or switch("TF_GELU_CUDA"):
+        raise error
+    print(f"{error}\ntf_gelu: installing without kernels, to run on stock ops.", file=sys.stderr)
+
+
+def should_build_kernels() -> bool:
+    if switch("TF_GELU_KERNELS") is False:
+        return False
+    try:
+        toolchain.find_cxx()
+        if TENSORFLOW:
+            TENSORFLOW.check_supported()
+    except CannotBuild as error:
+        go_on_without_kernels(error)
+        return False
+    return True
+
+
+WITH_KERNELS = should_build_kernels()
 
 
 class BuildLibrary(build_ext):
     def run(self) -> None:
-        folder = (
-            toolchain.ROOT if self.editable_mode or self.inplace else Path(self.build_lib)
-        ) / "tf_gelu"
+        folder = (ROOT if self.editable_mode or self.inplace else Path(self.build_lib)) / "tf_gelu"
         for stale in folder.glob("kernels-*.so"):
             stale.unlink()
-        compiler.build_library(toolchain.require_tensorflow(PATH), folder)
+        try:
+            compiler.build_library(require_tensorflow(PATH), folder)
+        except CannotBuild as error:
+            go_on_without_kernels(error)
 
 
-class PlatformWheel(bdist_wheel):
+class Wheel(bdist_wheel):
+    def run(self) -> None:
+        # setuptools would also pack what an earlier build left there, such as a deleted module.
+        shutil.rmtree(self.get_finalized_command("build").build_lib, ignore_errors=True)
+        super().run()
+
     def get_tag(self) -> tuple[str, str, str]:
-        python, abi, platform = toolchain.wheel_tag().split("-")
-        return python, abi, platform
+        """The library does not use Python's ABI, so one wheel serves every Python 3."""
+        return "py3", "none", super().get_tag()[2]
 
 
-class BinaryDistribution(setuptools.Distribution):
+class Distribution(setuptools.Distribution):
     def has_ext_modules(self) -> bool:
-        return True
+        return WITH_KERNELS
 
 
 setuptools.setup(
-    distclass=BinaryDistribution,
-    cmdclass={"build_ext": BuildLibrary, "bdist_wheel": PlatformWheel},
-    setup_requires=[] if TENSORFLOW else [toolchain.ANY_TENSORFLOW],
-    install_requires=["numpy", TENSORFLOW.requirement if TENSORFLOW else toolchain.ANY_TENSORFLOW],
+    distclass=Distribution,
+    cmdclass={"build_ext": BuildLibrary, "bdist_wheel": Wheel},
+    setup_requires=[SUPPORTED_TENSORFLOW] if WITH_KERNELS and not TENSORFLOW else [],
+    # All TensorFlow distributions write to one folder, so requiring another would overwrite the
+    # user's. There is no version bound, since the package runs on stock ops under other versions.
+    install_requires=[
+        *CONFIG.DEPENDENCIES,
+        TENSORFLOW.distribution if TENSORFLOW else "tensorflow",
+    ],
 )

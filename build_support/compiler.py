@@ -1,4 +1,7 @@
-"""Compiles the library for pip. Objects are kept in build/."""
+"""Compiles the library for pip and make, with a cache of object files in build/objects.
+
+As a script, it builds for this Python's TensorFlow, into tf_gelu/ or the folder given.
+"""
 
 import concurrent.futures
 import dataclasses
@@ -14,15 +17,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from build_support import toolchain
-from build_support.toolchain import CONFIG, ROOT
+from build_support.config import CONFIG, ROOT, CannotBuild, switch
+from build_support.installed_tensorflow import TensorFlow, require_tensorflow
 
 OBJECTS = ROOT / "build/objects"
-STRICT = os.environ.get("TF_GELU_WERROR") == "1"
+STRICT = bool(switch("TF_GELU_WERROR"))
 
 
 def run(command: Sequence[str | Path]) -> None:
     if subprocess.run(command, cwd=ROOT).returncode:
-        raise toolchain.BuildError(f"this command failed: {shlex.join(map(str, command))}")
+        raise CannotBuild(f"this command failed: {shlex.join(map(str, command))}")
 
 
 def with_headers(source: Path) -> str:
@@ -33,9 +37,10 @@ def with_headers(source: Path) -> str:
 
 
 def compile_object(command: list[str]) -> Path:
-    """Compiles the source that ends `command`, unless command, source and headers are as before."""
+    """Compiles the source that ends `command`, unless the cache already has the result."""
     source = ROOT / command[-1]
-    digest = hashlib.sha256((repr(command) + with_headers(source)).encode())
+    inputs = [command, toolchain.compiler_versions(command), with_headers(source)]
+    digest = hashlib.sha256(repr(inputs).encode())
     target = OBJECTS / f"{source.stem}-{digest.hexdigest()[:16]}.o"
     if not target.exists():
         print(f"compiling {command[-1]}", file=sys.stderr)
@@ -64,7 +69,8 @@ class Compiler:
         return loops + [self.command(source) for source in CONFIG.CPU_SOURCES]
 
     def link(self, commands: list[list[str]], target: Path, *flags: str) -> Path:
-        # A source with TensorFlow's headers takes most of a gigabyte to compile.
+        """Runs the compile commands, and links their objects into `target`."""
+        # At most four at once, since a source with TensorFlow's headers needs nearly a gigabyte.
         with concurrent.futures.ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
             objects = list(pool.map(compile_object, commands))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +83,7 @@ def cuda_command(cuda: toolchain.Cuda) -> list[str]:
     return [*cuda.nvcc, *CONFIG.NVCC_FLAGS, *strict, *cuda.architecture_flags, CONFIG.CUDA_SOURCE]
 
 
-def build_library(tensorflow: toolchain.TensorFlow, folder: Path) -> Path:
+def build_library(tensorflow: TensorFlow, folder: Path) -> Path:
     compiler, cuda = Compiler(), toolchain.find_cuda()
     flags = [*CONFIG.TENSORFLOW_FLAGS, *tensorflow.flags]
     commands, libraries = [], [f"-L{tensorflow.folder}", *CONFIG.TENSORFLOW_LIBRARIES]
@@ -87,8 +93,10 @@ def build_library(tensorflow: toolchain.TensorFlow, folder: Path) -> Path:
     sources = sorted(path for pattern in CONFIG.OP_SOURCES for path in ROOT.glob(pattern))
     commands += [compiler.command(str(path.relative_to(ROOT)), *flags) for path in sources]
     commands += compiler.cpu_commands()
-    return compiler.link(commands, folder / tensorflow.library, *CONFIG.LINK_FLAGS, *libraries)
+    link_flags = [*CONFIG.LINK_FLAGS, f"-Wl,--version-script={CONFIG.EXPORTS}"]
+    link_flags += [*shlex.split(os.environ.get("LDFLAGS", "")), *libraries]
+    return compiler.link(commands, folder / tensorflow.library, *link_flags)
 
 
 if __name__ == "__main__":
-    build_library(toolchain.require_tensorflow(sys.path), ROOT / "tf_gelu")
+    build_library(require_tensorflow(sys.path), Path(*sys.argv[1:] or [ROOT / "tf_gelu"]))

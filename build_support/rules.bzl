@@ -1,20 +1,30 @@
 """Rules to compile, link and pack. Bazel's own C++ rules would need a download."""
 
-def _run(ctx, mnemonic, command, inputs, output):
+load("@tf_gelu_environment//:facts.bzl", "FACTS")
+
+def _run(ctx, mnemonic, command, inputs, output, env = {}):
     ctx.actions.run(
         executable = command[0],
         arguments = command[1:],
         inputs = inputs,
         outputs = [output],
         mnemonic = mnemonic,
+        env = env,
         use_default_shell_env = True,
     )
     return [DefaultInfo(files = depset([output]))]
 
+def _root(ctx):
+    """The top folder of the target's repository, which may be a dependency of the main one."""
+    return ctx.label.workspace_root or "."
+
 def _object(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".o")
-    command = ctx.attr.command + ["-c", ctx.file.src.path, "-o", output.path]
-    return _run(ctx, "Compile", command, [ctx.file.src] + ctx.files.hdrs, output)
+    command = ctx.attr.command + ["-I" + _root(ctx), "-c", ctx.file.src.path, "-o", output.path]
+
+    # Nothing reads this variable. It makes Bazel compile again after a compiler is upgraded.
+    env = {"COMPILER_VERSIONS": FACTS["compiler_versions"]}
+    return _run(ctx, "Compile", command, [ctx.file.src] + ctx.files.hdrs, output, env)
 
 object = rule(
     implementation = _object,
@@ -25,35 +35,34 @@ object = rule(
     },
 )
 
-def _shared_library(ctx):
+def _link(ctx):
     output = ctx.actions.declare_file(ctx.attr.file_name)
-    objects = [file.path for file in ctx.files.objects]
-    command = ctx.attr.command + objects + ctx.attr.libraries + ["-o", output.path]
-    return _run(ctx, "Link", command, ctx.files.objects + ctx.files.data, output)
+    command = FACTS["cxx"] + [file.path for file in ctx.files.objects] + ctx.attr.flags
+    command += ["-Wl,--version-script=" + file.path for file in ctx.files.version_script]
+    inputs = ctx.files.objects + ctx.files.version_script
+    return _run(ctx, "Link", command + ["-o", output.path], inputs, output)
 
-shared_library = rule(
-    implementation = _shared_library,
+link = rule(
+    implementation = _link,
     attrs = {
-        "command": attr.string_list(),
-        "data": attr.label_list(allow_files = True),
         "file_name": attr.string(),
-        "libraries": attr.string_list(),
+        "flags": attr.string_list(),
         "objects": attr.label_list(),
+        "version_script": attr.label(allow_single_file = True),
     },
 )
 
 def _wheel(ctx):
-    output = ctx.actions.declare_file(ctx.attr.file_name)
-    command = [ctx.attr.python, "-B", "-m", "build_support.wheel", output.path, ctx.attr.requirement]
-    return _run(ctx, "Wheel", command + [ctx.file.library.path], [ctx.file.library] + ctx.files.srcs, output)
+    output = ctx.actions.declare_file(FACTS["wheel"])
+    command = [FACTS["python"], "-B", "-m", "build_support.wheel", output.dirname]
+    command += [FACTS["tensorflow_distribution"], ctx.file.library.path]
+    inputs = [ctx.file.library] + ctx.files.srcs
+    return _run(ctx, "Wheel", command, inputs, output, {"PYTHONPATH": _root(ctx)})
 
 wheel = rule(
     implementation = _wheel,
     attrs = {
-        "file_name": attr.string(),
         "library": attr.label(allow_single_file = True),
-        "python": attr.string(),
-        "requirement": attr.string(),
         "srcs": attr.label_list(allow_files = True),
     },
 )

@@ -1,10 +1,14 @@
-"""What is compiled, and how. Both Starlark and Python: BUILD loads it, build_support/compiler.py runs it."""
+"""What is compiled, and with which flags.
+
+This file is valid both as Starlark and as Python: BUILD loads it, and config.py runs it.
+"""
 
 TENSORFLOW_VERSIONS = ["2.19", "2.20", "2.21", "2.22"]
+DEPENDENCIES = ["numpy", "wrapt"]  # what the package imports, apart from TensorFlow
 
-OP_SOURCES = ["cc/graph/*.cc", "cc/ops/*.cc"]  # patterns; only these include TensorFlow
+OP_SOURCES = ["cc/graph/*.cc", "cc/ops/*.cc"]  # glob patterns; only these files include TensorFlow
 CPU_SOURCES = ["cc/cpu/instruction_sets.cc", "cc/cpu/run.cc", "cc/cpu/table.cc"]
-LOOP_SOURCE = "cc/cpu/loops.cc"  # once per instruction set
+LOOP_SOURCE = "cc/cpu/loops.cc"  # compiled once per instruction set
 CUDA_SOURCE = "cc/cuda/launch.cu"
 EXPORTS = "cc/ops/exports.lds"
 
@@ -17,20 +21,23 @@ INSTRUCTION_SETS = {
     "aarch64": {"neon": []},
 }
 
-# Each gets machine code if nvcc knows it, which also serves later cards of its major version.
+# The default build has machine code for each of these that nvcc knows. That code also runs on later
+# desktop cards of the same major version.
 CUDA_ARCHITECTURES = [60, 70, 75, 80, 90, 100, 120]
 
-# The error bounds count on the compiler fusing no multiplication and addition of its own accord.
+# The error bounds assume that only the fused multiply-adds written in the source are fused, hence
+# -ffp-contract=off and -fmad=false.
 CXX_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-I.", "-Wall", "-Wextra"]
-NVCC_FLAGS = ["-std=c++17", "-O2", "-Xcompiler=-fPIC,-fvisibility=hidden", "-fmad=false", "-ftz=true", "-I.", "-Xptxas=-warn-spills,-warn-lmem-usage", "-Xfatbin=-compress-all", "--threads=0"]
+NVCC_FLAGS = ["-std=c++17", "-O2", "-Xcompiler=-fPIC,-fvisibility=hidden", "-fmad=false", "-ftz=true", "-I.", "-Xptxas=-warn-spills,-warn-lmem-usage", "-Xfatbin=-compress-all", "-Wno-deprecated-gpu-targets", "--threads=0"]
 STRICT_CXX_FLAGS = ["-Werror"]
 STRICT_NVCC_FLAGS = ["-Werror=all-warnings", "-Xptxas=-Werror"]
 
 # What TensorFlow's own wheels are compiled with.
 TENSORFLOW_FLAGS = ["-DNDEBUG", "-D_GLIBCXX_USE_CXX11_ABI=1", "-DEIGEN_MAX_ALIGN_BYTES=64"]
 
-LINK_FLAGS = ["-shared", "-s", "-pthread", "-Wl,-z,defs", "-Wl,--version-script=" + EXPORTS]
+LINK_FLAGS = ["-shared", "-s", "-pthread", "-Wl,-z,defs"]
 
-# The CUDA runtime goes first: TensorFlow's library exports the same names, but not in tensorflow-cpu.
+# The CUDA runtime must be linked before TensorFlow. The `tensorflow` distribution exports the same
+# function names, and a library that took them from there would not load under `tensorflow-cpu`.
 CUDA_LIBRARIES = ["-lcudart_static", "-ldl", "-lrt"]
 TENSORFLOW_LIBRARIES = ["-l:libtensorflow_framework.so.2"]

@@ -1,100 +1,95 @@
-"""Finds TensorFlow and the compilers, for pip and Bazel alike. As a script, prints them as JSON."""
+"""Finds the C++ and CUDA compilers, for pip and Bazel alike."""
 
 import dataclasses
-import importlib.metadata
-import json
+import itertools
 import os
 import platform
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-import types
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-CONFIG = types.SimpleNamespace(**runpy.run_path(str(ROOT / "build_support/sources.bzl")))
+from build_support.config import CONFIG, ROOT, BuildError, CannotBuild, switch
 
+__all__ = ["ROOT", "Cuda", "compiler_versions", "find_cuda", "find_cxx", "require_cuda"]
 
-class BuildError(SystemExit):
-    """Ends the build with a message and no traceback."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(f"tf_gelu: {message}")
-
-
-def requirement(distribution: str, minors: list[str]) -> str:
-    """Admits every patch release from the first of `minors` to the last."""
-    major, last = minors[-1].split(".")
-    return f"{distribution}>={minors[0]},<{major}.{int(last) + 1}"
-
-
-ANY_TENSORFLOW = requirement("tensorflow", CONFIG.TENSORFLOW_VERSIONS)
-
-
-@dataclasses.dataclass
-class TensorFlow:
-    distribution: str
-    version: str
-    folder: str
-
-    @property
-    def minor(self) -> str:
-        return ".".join(self.version.split(".")[:2])
-
-    @property
-    def metadata(self) -> str:
-        info = f"{self.distribution.replace('-', '_')}-{self.version}.dist-info"
-        return str(Path(self.folder).parent / info / "METADATA")
-
-    @property
-    def requirement(self) -> str:
-        return requirement(self.distribution, [self.minor])
-
-    @property
-    def flags(self) -> list[str]:
-        # The version is there so that an upgrade in place changes the compiler's command.
-        return [f"-isystem{self.folder}/include", f"-DTF_GELU_BUILT_FOR={self.version}"]
-
-    @property
-    def library(self) -> str:
-        """The file name under which the loader looks for kernels built against it."""
-        return f"kernels-tf{self.minor}.so"
-
-
-def find_tensorflow(path: list[str]) -> TensorFlow | None:
-    """The first TensorFlow installed in the given folders. Does not import it."""
-    for folder in path:
-        for name in ("tensorflow", "tensorflow-cpu"):
-            for found in importlib.metadata.distributions(name=name, path=[folder]):
-                tensorflow = TensorFlow(name, found.version, str(found.locate_file("tensorflow")))
-                if tensorflow.minor not in CONFIG.TENSORFLOW_VERSIONS:
-                    wanted = requirement(name, CONFIG.TENSORFLOW_VERSIONS)
-                    raise BuildError(
-                        f"{name} {found.version} is not supported. Run: pip install '{wanted}'"
-                    )
-                return tensorflow
-    return None
-
-
-def require_tensorflow(path: list[str]) -> TensorFlow:
-    if tensorflow := find_tensorflow(path):
-        return tensorflow
-    raise BuildError(f"{sys.executable} has no TensorFlow. Run: pip install '{ANY_TENSORFLOW}'")
+# Names that PyTorch accepts in TORCH_CUDA_ARCH_LIST, with the machine code that serves their cards.
+ARCHITECTURE_NAMES = {
+    "maxwell": [50],
+    "pascal": [60],
+    "volta": [70],
+    "volta+tegra": [72],
+    "turing": [75],
+    "ampere": [80],
+    "ampere+tegra": [87],
+    "ada": [89],
+    "hopper": [90],
+    "blackwell": [100, 120],
+}
 
 
 def find_cxx() -> list[str]:
     if sys.platform != "linux" or platform.machine() not in CONFIG.INSTRUCTION_SETS:
-        raise BuildError(f"only Linux on x86-64 or aarch64 is supported, not {platform.platform()}")
-    name, *arguments = shlex.split(os.environ.get("CXX") or "c++")
+        system = f"{sys.platform} on {platform.machine()}"
+        raise CannotBuild(f"the kernels need Linux on x86-64 or aarch64, but this is {system}.")
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    name, *arguments = chosen or ["c++"]
     if path := shutil.which(name):
         return [path, *arguments]
-    raise BuildError(
+    error = BuildError if chosen else CannotBuild
+    raise error(
         f"the C++ compiler '{name}' was not found. Install one (apt install g++), or set CXX."
     )
+
+
+def compiler_versions(command: list[str]) -> str:
+    """What a command's compiler prints for --version, and for nvcc its host compiler too."""
+    # The compiler may be more than one word, as in "ccache g++".
+    compilers = [list(itertools.takewhile(lambda word: not word.startswith("-"), command))]
+    if "-ccbin" in command:
+        compilers.append([command[command.index("-ccbin") + 1]])
+    return "".join(
+        subprocess.run([*compiler, "--version"], capture_output=True, text=True).stdout
+        for compiler in compilers
+    )
+
+
+def requested_architectures() -> list[int]:
+    """The architectures in TF_GELU_CUDA_ARCHS, ascending, with 8.6 as 86.
+
+    The suffixes +PTX, a and f are accepted and have no effect: the newest architecture always gets
+    PTX, and the kernels use no instruction that is specific to one architecture.
+    """
+    architectures: set[int] = set()
+    for word in re.findall(r"[^,;\s]+", os.environ.get("TF_GELU_CUDA_ARCHS", "")):
+        name = word.lower().removesuffix("+ptx")
+        if name in ARCHITECTURE_NAMES:
+            architectures.update(ARCHITECTURE_NAMES[name])
+        elif number := re.fullmatch(r"(?:sm_|compute_)?([3-9]|[12]\d)\.?(\d)[af]?", name):
+            architectures.add(int(number[1] + number[2]))
+        else:
+            raise BuildError(
+                f"TF_GELU_CUDA_ARCHS has '{word}', which is not a CUDA architecture. "
+                "Write a list such as 8.0,9.0 or 80,90 or Ampere,Hopper."
+            )
+    return sorted(architectures)
+
+
+def architecture_flags(nvcc: str, requested: list[int]) -> list[str]:
+    """Asks for machine code for each architecture, and PTX for the newest."""
+    listing = subprocess.check_output([nvcc, "--list-gpu-code"], text=True)
+    known = sorted(set(map(int, re.findall(r"sm_(\d+)", listing))))
+    if unknown := [n for n in requested if n not in known]:
+        raise BuildError(
+            f"TF_GELU_CUDA_ARCHS asks for sm_{unknown[0]}, but {nvcc} knows only "
+            f"{', '.join(map(str, known))}. Choose from those, or set NVCC to another nvcc."
+        )
+    chosen = requested or [n for n in CONFIG.CUDA_ARCHITECTURES if n in known]
+    flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in chosen]
+    return [*flags, f"-gencode=arch=compute_{chosen[-1]},code=compute_{chosen[-1]}"]
 
 
 @dataclasses.dataclass
@@ -106,68 +101,37 @@ class Cuda:
 
 
 def require_cuda() -> Cuda:
+    requested = requested_architectures()
     name = os.environ.get("NVCC") or "nvcc"
     path = shutil.which(name, path=os.environ.get("PATH", "") + ":/usr/local/cuda/bin")
     remedy = "Set NVCC to an nvcc of CUDA 12 or later, or TF_GELU_CUDA=0 to build without CUDA."
     if not path:
-        raise BuildError(f"'{name}' was not found. {remedy}")
+        raise CannotBuild(f"'{name}' was not found. {remedy}")
     nvcc = [path, "-ccbin", find_cxx()[0]]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "probe.cu").write_text("static_assert(__CUDACC_VER_MAJOR__ >= 12);\n")
         command = [*nvcc, "-std=c++17", "-c", "probe.cu"]
         trial = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if trial.returncode:
-            raise BuildError(f"{path} cannot build the kernels:\n{trial.stderr}{remedy}")
+            raise CannotBuild(f"{path} cannot build the kernels:\n{trial.stderr}{remedy}")
+        # A dry run prints nvcc's own settings, which say where its headers and libraries are.
         steps = subprocess.run([*command, "--dryrun"], cwd=folder, capture_output=True, text=True)
 
     def setting(key: str) -> list[str]:
         return shlex.split(" ".join(re.findall(rf"^#\$ {key}=(.*)", steps.stderr, re.MULTILINE)))
 
-    known = subprocess.check_output([path, "--list-gpu-code"], text=True).split()
-    chosen = sorted(map(int, re.findall(r"\d+", os.environ.get("TF_GELU_CUDA_ARCHS", ""))))
-    chosen = chosen or [n for n in CONFIG.CUDA_ARCHITECTURES if f"sm_{n}" in known]
-    flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in chosen]
-    flags.append(f"-gencode=arch=compute_{chosen[-1]},code=compute_{chosen[-1]}")
     includes = [flag.replace("-I", "-isystem", 1) for flag in setting("INCLUDES")]
-    return Cuda(nvcc, flags, includes, setting("LIBRARIES") + CONFIG.CUDA_LIBRARIES)
+    libraries = setting("LIBRARIES") + CONFIG.CUDA_LIBRARIES
+    return Cuda(nvcc, architecture_flags(path, requested), includes, libraries)
 
 
 def find_cuda() -> Cuda | None:
     """CUDA if TF_GELU_CUDA is 1, none if it is 0, and otherwise if there is a suitable nvcc."""
-    switch = os.environ.get("TF_GELU_CUDA", "")
-    if switch not in ("", "0", "1"):
-        raise BuildError(f"TF_GELU_CUDA is '{switch}', but must be 0, 1 or unset.")
+    wanted = switch("TF_GELU_CUDA")
     try:
-        return None if switch == "0" else require_cuda()
-    except BuildError as error:
-        if switch == "1":
+        return None if wanted is False else require_cuda()
+    except CannotBuild as error:
+        if wanted:
             raise
         print(f"{error}\ntf_gelu: building for the CPU only.", file=sys.stderr)
         return None
-
-
-def version() -> str:
-    source = (ROOT / "tf_gelu/__init__.py").read_text()
-    return str(re.findall(r'^__version__ = "(.*)"', source, re.MULTILINE)[0])
-
-
-def wheel_tag() -> str:
-    """The library needs no Python ABI."""
-    return f"py3-none-linux_{platform.machine()}"
-
-
-def wheel_name() -> str:
-    return f"tf_gelu-{version()}-{wheel_tag()}.whl"
-
-
-if __name__ == "__main__":
-    tensorflow, cuda = require_tensorflow(sys.path), find_cuda()
-    facts = {"python": sys.executable, "cxx": find_cxx(), "machine": platform.machine()}
-    facts |= {"metadata": tensorflow.metadata}
-    facts |= {"library": tensorflow.library, "requirement": tensorflow.requirement}
-    facts |= {
-        "wheel": wheel_name(),
-        "tensorflow": tensorflow.folder,
-        "tensorflow_flags": tensorflow.flags,
-    }
-    print(json.dumps({**facts, "cuda": dataclasses.asdict(cuda) if cuda else {}}))
