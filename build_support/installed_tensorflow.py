@@ -29,9 +29,12 @@ class TensorFlow:
 
     @property
     def flags(self) -> list[str]:
-        # No source reads the macro. It changes the command when TensorFlow is upgraded in place,
-        # so that cached objects are not reused.
-        return [f"-isystem{self.folder}/include", f"-DTF_GELU_BUILT_FOR={self.version}"]
+        return [
+            f"-isystem{self.folder}/include",
+            f"-fmacro-prefix-map={self.folder}/include/=",  # keeps that path out of the library
+            # No source reads this. It makes an upgrade in place invalidate the cached objects.
+            f"-DTF_GELU_BUILT_FOR={self.version}",
+        ]
 
     @property
     def library(self) -> str:
