@@ -21,7 +21,7 @@ nox.options.sessions = ["tests"]
 
 
 def install_tensorflow(session: nox.Session, version: str, *more: str) -> None:
-    session.install("pip", f"tensorflow-cpu=={version}.*", *more)
+    session.install("pip", f"tensorflow-cpu=={version}.*", *CONFIG.DEPENDENCIES, *more)
 
 
 def installed_packages(session: nox.Session) -> set[str]:

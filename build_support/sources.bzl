@@ -4,7 +4,10 @@ This file is valid both as Starlark and as Python: BUILD loads it, and config.py
 """
 
 TENSORFLOW_VERSIONS = ["2.19", "2.20", "2.21", "2.22"]
-DEPENDENCIES = ["numpy", "wrapt"]  # what the package imports, apart from TensorFlow
+
+# What the package imports, apart from TensorFlow. TensorFlow 2.22 accepts NumPy 2.6.0, but cannot be
+# imported with it.
+DEPENDENCIES = ["numpy!=2.6.0", "wrapt"]
 
 OP_SOURCES = ["cc/graph/*.cc", "cc/ops/*.cc"]  # glob patterns; only these files include TensorFlow
 CPU_SOURCES = ["cc/cpu/instruction_sets.cc", "cc/cpu/run.cc", "cc/cpu/table.cc"]

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from build_support import compiler, toolchain, wheel
-from build_support.config import ROOT, BuildError
+from build_support.config import CONFIG, ROOT, BuildError, CannotBuild
 from build_support.installed_tensorflow import NEWEST, find_tensorflow
 
 SETTINGS = ("CXX", "NVCC", "TF_GELU_CUDA", "TF_GELU_CUDA_ARCHS", "TF_GELU_KERNELS")
@@ -181,12 +181,12 @@ def test_a_pure_wheel_requires_the_tensorflow_that_was_found(project, situation,
     name, _, metadata = read_wheel(project)
     assert name.endswith("-py3-none-any.whl")
     distribution = situation.get("tensorflow", ["tensorflow"])[0]
-    assert metadata.get_all("Requires-Dist") == ["numpy", "wrapt", distribution]
+    assert metadata.get_all("Requires-Dist") == [*CONFIG.DEPENDENCIES, distribution]
 
 
 def test_other_operating_systems_get_no_kernels(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
-    with pytest.raises(toolchain.CannotBuild, match=r"need Linux .* but this is darwin"):
+    with pytest.raises(CannotBuild, match=r"need Linux .* but this is darwin"):
         toolchain.find_cxx()
 
 
