@@ -1,15 +1,15 @@
 # Every target sets up .venv itself.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+PIP_INSTALL := $(BIN)/pip install --quiet --quiet
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
 CPP := $(shell find cc examples verify tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
 .PHONY: demo test test-gpu lint benchmark build
 
-# The log level hides what TensorFlow prints at start-up, such as that it found no GPU.
+# TensorFlow's start-up messages, which no log level silences fully, are shown only after a failure.
 demo: build
-	@TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -m examples.digits
+	@$(BIN)/python -m examples.digits 2>build/demo.log || { cat build/demo.log >&2; exit 1; }
 
 test: build
 	$(PYTEST)

@@ -43,7 +43,7 @@ def compile_object(command: list[str]) -> Path:
     digest = hashlib.sha256(repr(inputs).encode())
     target = OBJECTS / f"{source.stem}-{digest.hexdigest()[:16]}.o"
     if not target.exists():
-        print(f"compiling {command[-1]}", file=sys.stderr)
+        sys.stderr.write(f"compiling {command[-1]}\n")  # print() would mix the threads' lines
         OBJECTS.mkdir(parents=True, exist_ok=True)
         unfinished = OBJECTS / f"{uuid.uuid4().hex}.o"
         run([*command, "-c", "-o", unfinished])
