@@ -1,6 +1,6 @@
 """Compiles the library for pip and make, with a cache of object files in build/objects.
 
-As a script, it builds for this Python's TensorFlow, into tf_gelu/ or the folder given.
+As a script, it builds for this Python's TensorFlow, and leaves the library in tf_gelu/.
 """
 
 import concurrent.futures
@@ -99,4 +99,4 @@ def build_library(tensorflow: TensorFlow, folder: Path) -> Path:
 
 
 if __name__ == "__main__":
-    build_library(require_tensorflow(sys.path), Path(*sys.argv[1:] or [ROOT / "tf_gelu"]))
+    build_library(require_tensorflow(sys.path), ROOT / "tf_gelu")
