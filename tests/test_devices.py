@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-from build_support import compiler, toolchain
+from build_support import compiler
+from build_support.config import CONFIG
+from build_support.installed_tensorflow import require_tensorflow
 from tests.helpers import python, start_python
 
 pytestmark = pytest.mark.kernels
@@ -16,14 +18,14 @@ pytestmark = pytest.mark.kernels
 @pytest.fixture(scope="module")
 def on_stand_in_gpu(tmp_path_factory):
     """Runs code in a process whose GPU is tests/native/stand_in_gpu.cc."""
-    tensorflow, cxx = toolchain.require_tensorflow(sys.path), compiler.Compiler()
-    flags = [*toolchain.CONFIG.TENSORFLOW_FLAGS, *tensorflow.flags, "-O0"]
+    tensorflow, cxx = require_tensorflow(sys.path), compiler.Compiler()
+    flags = [*CONFIG.TENSORFLOW_FLAGS, *tensorflow.flags, "-O0"]
     library = cxx.link(
         [cxx.command("tests/native/stand_in_gpu.cc", *flags)],
         tmp_path_factory.mktemp("gpu") / "stand_in.so",
         "-shared",
         f"-L{tensorflow.folder}",
-        *toolchain.CONFIG.TENSORFLOW_LIBRARIES,
+        *CONFIG.TENSORFLOW_LIBRARIES,
     )
     load = f"import ctypes, tensorflow as tf; ctypes.CDLL({str(library)!r})"
     return lambda code, **options: python(code, first=load, CUDA_VISIBLE_DEVICES="", **options)
