@@ -31,6 +31,11 @@ def test_float64_and_higher_orders(form):
         assert np.all(np.abs(got - true) <= 1e-12 * np.maximum(term, x == 0) + 1e-300)
 
 
+def test_slope_at_zero_is_one_half(form, dtype):
+    results = tf.function(gelu_derivatives, jit_compile=True)(tf.zeros([9], dtype), form, 1)
+    np.testing.assert_array_equal(np.array(results).astype(float), [[0] * 9, [0.5] * 9])
+
+
 def test_special_values(form, dtype):
     x = tf.constant(np.array([-np.inf, np.inf, np.nan]).astype(dtype))
     got = tf.function(gelu_derivatives, jit_compile=True)(x, form, 2)

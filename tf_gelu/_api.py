@@ -6,7 +6,7 @@ save or call the function underneath.
 
 from typing import Any
 
-from tf_gelu import _keras
+from tf_gelu import _functions, _keras
 from tf_gelu._backend import functions_for
 from tf_gelu._tf_internals import is_keras_symbol, skip_autograph
 
@@ -25,6 +25,8 @@ def gelu(features: Any, approximate: bool | str = False, name: str | None = None
     Raises:
       ValueError: For any other type or form.
     """
+    if (activations := _functions.gelu_shortcut(features, approximate)) is not None:
+        return activations
     if is_keras_symbol(features):
         return _keras.layer_for(features, "GELU", approximate, name)(features)
     return functions_for(features).gelu(features, approximate, name)

@@ -7,10 +7,19 @@ import tensorflow as tf
 
 from tf_gelu import _ops
 from tf_gelu._forms import FORMS, TYPES
-from tf_gelu._tf_internals import dispatch, is_keras_symbol, keep_weak_type
+from tf_gelu._runtime import EagerRoute, eager_route
+from tf_gelu._tf_internals import (
+    EagerTensor,
+    context,
+    dispatch,
+    execute_eagerly,
+    is_keras_symbol,
+    keep_weak_type,
+)
 
 _FORM_NAMES: dict[object, str] = {False: "none", None: "none", True: "tanh"}
 _FORM_NAMES.update({form: form for form in FORMS})
+_TYPE_NUMBERS = {dtype.as_datatype_enum for dtype in TYPES}  # faster to look up than a DType
 
 
 def form_name(approximate: Any) -> str:
@@ -33,13 +42,13 @@ def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
             raise TypeError(f"`{name}` is a KerasTensor. Call this function inside a layer.")
         hint = None if like is None or hasattr(x, "dtype") else like.dtype
         x = tf.convert_to_tensor(x, dtype_hint=hint, name=name)
-    if x.dtype.base_dtype not in TYPES:
+    if x.dtype.as_datatype_enum not in _TYPE_NUMBERS:
+        if x.dtype.base_dtype in TYPES:  # a reference variable of TensorFlow 1; Identity reads it
+            return _floating(tf.identity(x), name, like)
         raise ValueError(
             f"`{name}.dtype` must be a floating point type: float16, bfloat16, float32 or float64. "
             f"Received: {x.dtype.name}"
         )
-    if x.dtype not in TYPES:  # a reference variable of TensorFlow 1, which Identity reads
-        x = tf.identity(x)
     if like is not None and x.dtype != like.dtype:
         raise ValueError(
             f"Both operands must have one type. Received: {like.dtype.name} and {x.dtype.name}"
@@ -47,9 +56,27 @@ def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
     return x
 
 
+def gelu_shortcut(features: Any, approximate: Any) -> tf.Tensor | None:
+    """The usual eager call, in the fewest steps, since a small one takes only microseconds.
+
+    For any other call, and after any error, this returns None and leaves the rest to `gelu`.
+    """
+    if type(features) is not EagerTensor or features.dtype.as_datatype_enum not in _TYPE_NUMBERS:
+        return None
+    eager = context()
+    if not eager.executing_eagerly() or eager_route(eager.device_name) is not EagerRoute.KERNEL:
+        return None
+    try:
+        return execute_eagerly(
+            eager, "Gelu", None, features, "approximate", _FORM_NAMES[approximate]
+        )
+    except Exception:
+        return None
+
+
 def gelu(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
-    if isinstance(features, tf.Tensor) and features.dtype in TYPES:  # skips the cost of dispatch
-        return _ops.gelu(form_name(approximate), features, name=name)[0]
+    if (activations := gelu_shortcut(features, approximate)) is not None:
+        return activations
     return _gelu_with_dispatch(features, approximate, name)
 
 

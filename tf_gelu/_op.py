@@ -5,6 +5,7 @@ The graph pass in cc/graph turns a tag back into the kernel.
 
 import abc
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -90,8 +91,8 @@ class Op(abc.ABC):
 
     @functools.cached_property
     def _kernel(self) -> Callable[..., Tensors]:
-        """The wrapper that TensorFlow generated, without its check for keyword arguments."""
-        return getattr(_library.module, self.name).__wrapped__
+        """The wrapper that TensorFlow generated, without the decorators that slow it down."""
+        return inspect.unwrap(getattr(_library.module, self.name))
 
 
 @functools.cache

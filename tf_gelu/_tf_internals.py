@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.impl.api import autograph_artifact as skip_autograph
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.eager.context import context, eager_mode
@@ -33,6 +34,8 @@ __all__ = [
     "write_fingerprint",
 ]
 
+EagerTensor = ops.EagerTensor
+execute_eagerly = pywrap_tfe.TFE_Py_FastPathExecute  # what the generated wrappers call
 Handler = Callable[..., Any]
 
 
@@ -49,7 +52,7 @@ def keras_package() -> str:
 
 def is_keras_symbol(x: object) -> bool:
     """Whether `x` stands for a tensor in a Functional model, of Keras 3 or tf_keras."""
-    return hasattr(x, "_keras_history")
+    return type(x) is not EagerTensor and hasattr(x, "_keras_history")  # hasattr is slow on those
 
 
 def op_schema(op: str) -> Any:

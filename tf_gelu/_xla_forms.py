@@ -1,42 +1,67 @@
-"""The forms as XLA gets them. It fuses them into one loop, so they can afford to keep the tail."""
+"""The forms as XLA gets them. It fuses them into one loop, so they can afford to keep the tail.
+
+As in the kernels, with a = |x|, the value is max(x, 0) - a F(-a), and the slope is D or 1 - D, where
+D is the slope at -a. F(-a) underflows before these do, so it is carried times a power of two.
+"""
 
 import functools
+import math
 
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu._coefficients import MILLS_RATIO
-from tf_gelu._forms import INVERSE_SQRT_2_PI, Form, Logistic, at_least
+from tf_gelu._coefficients import EXP2, MILLS_RATIO
+from tf_gelu._forms import INVERSE_SQRT_2_PI, Form, Logistic, at_most
+
+LOG2_E = 1 / math.log(2)
 
 
 class XlaForm:
     def __init__(self, form: Form) -> None:
         self.form, self.curvature = form, form.curvature
 
-    def _cdf(self, x, log, inverse):
-        if isinstance(self.form, Logistic):
-            z, dz = self.form.argument(x)
-            odds = tf.exp(-log - z)
-            cdf = 1 / (inverse + odds)
-            return cdf, (dz * cdf) * (odds * cdf)
-        gaussian = tf.exp(log - 0.5 * x * x)
-        center, *coefficients = MILLS_RATIO[x.dtype.name]
-        u = 1 / (tf.where(x < 0, -x, x) + 4)  # tf.abs has the wrong gradient at 0
-        tail = gaussian * (u * _polynomial(coefficients, u - center))
-        return tf.where(x < 0, tail, 1 - tail), gaussian * INVERSE_SQRT_2_PI
-
-    def _scale(self, x):
-        log = tf.constant(48 if x.dtype == tf.float32 else 128, x.dtype)
-        return tf.where(x < -8, log, 0), tf.where(x < -8, tf.exp(-log), 1)
-
     def value(self, x: Tensor) -> Tensor:
-        bounded, (log, inverse) = at_least(x, -self.form.limit(x)), self._scale(x)
-        return (bounded * inverse) * self._cdf(bounded, log, inverse)[0]
+        a = self._clamped_abs(x)
+        return tf.maximum(x, 0) - self._tail(a, times=a)[0] * 2.0 ** -_scale_exponent(x)
 
     def slope(self, x: Tensor) -> Tensor:
-        (log, inverse), x = self._scale(x), self.form.clip(x)
-        cdf, density = self._cdf(x, log, inverse)
-        return (cdf + x * density) * inverse
+        a = self._clamped_abs(x)
+        tail, density = self._tail(a, times=1.0)
+        on_the_left = (tail - a * density) * 2.0 ** -_scale_exponent(x)
+        return tf.where(x < 0, on_the_left, 1 - on_the_left)
+
+    def _clamped_abs(self, x: Tensor) -> Tensor:
+        # A process without tf_gelu differentiates these ops, and tf.abs would give it 0 at 0.
+        return at_most(tf.where(x < 0, -x, x), self.form.limit(x))
+
+    def _tail(self, a: Tensor, times: Tensor | float) -> tuple[Tensor, Tensor]:
+        """`times` F(-a) and, if `times` is 1, the density at a. Both are scaled."""
+        scale = _scale_exponent(a)
+        if isinstance(self.form, Logistic):
+            linear, cubic = self.form.linear * LOG2_E, self.form.cubic * LOG2_E
+            odds = _exp2(a * (linear + cubic * (a * a)) if cubic else a * linear, -scale)
+            tail = times / (2.0**-scale + odds)
+            return tail, (self.form.argument(a)[1] * tail) * (odds * tail)
+        gaussian = _exp2(a * a * (-LOG2_E / 2), scale)
+        center, *coefficients = MILLS_RATIO[a.dtype.name]
+        v = 4 / (a + 4)
+        ratio = v * (0.5 + (1 - v) * _polynomial(coefficients, (1 - center) - v))
+        return (times * gaussian) * ratio, gaussian * INVERSE_SQRT_2_PI
+
+
+def _scale_exponent(x: Tensor) -> int:
+    return 64 if x.dtype == tf.float32 else 256
+
+
+def _exp2(x: Tensor, shift: int) -> Tensor:
+    """2^(x + shift), which must be a normal number. Knowing that, this is faster than `tf.exp`."""
+    integers, bias, fraction_bits = (
+        (tf.int32, 127, 23) if x.dtype == tf.float32 else (tf.int64, 1023, 52)
+    )
+    whole = tf.floor(x)
+    exponent = tf.cast(tf.cast(whole, tf.int32), integers) + (bias + shift)
+    power = tf.bitcast(exponent * (1 << fraction_bits), x.dtype, name="power_of_two")
+    return power * _polynomial(EXP2[x.dtype.name], x - whole)
 
 
 def _polynomial(coefficients: list[float], t: Tensor) -> Tensor:

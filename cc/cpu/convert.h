@@ -67,6 +67,10 @@ auto Load(const char* source) {
   }
 }
 
+// Leaves x, rounded to the nearest bfloat16 with ties to even, in the upper half of each word. A
+// NaN that bfloat16 operands gave has no low bits set, so the carry cannot spoil it.
+inline Words RoundToBfloat16(Floats x) { return Words(x) + 0x7fff + (Words(x) >> 16 & 1); }
+
 // Rounds to the nearest, ties to even.
 template <Type kType, class R>
 void Store(R x, char* target) {
@@ -74,11 +78,56 @@ void Store(R x, char* target) {
   if constexpr (kType == Type::kFloat16) {
     write(ToFloat16(x));
   } else if constexpr (kType == Type::kBfloat16) {
-    // A NaN that bfloat16 operands gave has no low bits set, so the carry cannot spoil it.
-    write(Truncate((Words(x) + 0x7fff + (Words(x) >> 16 & 1)) >> 16));
+    write(Truncate(RoundToBfloat16(x) >> 16));
   } else {
     write(x);
   }
+}
+
+// If kAnyOrder, the even bfloat16 elements go to one register and the odd ones to the next, which
+// takes no shuffle. StoreBlock puts them back.
+template <Type kType, bool kAnyOrder, class V>
+V LoadBlock(const char* source) {
+  constexpr int kStride = V::kPerRegister * kTypeBytes[int(kType)];
+  V x;
+#pragma GCC unroll 4
+  for (int k = 0; k < V::kRegisters; ++k) {
+    if constexpr (kType == Type::kBfloat16 && kAnyOrder) {
+      const Words pairs = Words(Load<Type::kFloat32>(source + k / 2 * 2 * kStride));
+      x.r[k] = Floats(k % 2 ? pairs & 0xffff0000 : pairs << 16);
+    } else {
+      x.r[k] = Load<kType>(source + k * kStride);
+    }
+  }
+  return x;
+}
+
+template <Type kType, bool kAnyOrder, class V>
+void StoreBlock(V x, char* target) {
+  constexpr int kStride = V::kPerRegister * kTypeBytes[int(kType)];
+#pragma GCC unroll 4
+  for (int k = 0; k < V::kRegisters; ++k) {
+    if constexpr (kType != Type::kBfloat16 || !kAnyOrder) {
+      Store<kType>(x.r[k], target + k * kStride);
+    } else if (k % 2 == 0) {
+      const Words pairs =
+          RoundToBfloat16(x.r[k]) >> 16 | (RoundToBfloat16(x.r[k + 1]) & 0xffff0000);
+      Store<Type::kFloat32>(Floats(pairs), target + k * kStride);
+    }
+  }
+}
+
+// The elements of a register, in float64.
+inline std::array<Doubles, 1> Widen(Doubles x) { return {x}; }
+inline std::array<Doubles, 2> Widen(Floats x) {
+#if defined(__AVX512F__)
+  return {_mm512_cvtps_pd(_mm512_castps512_ps256(x)),
+          _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1))};
+#elif defined(__AVX2__)
+  return {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
+#else
+  return {Doubles{x[0], x[1]}, Doubles{x[2], x[3]}};
+#endif
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 // The loop over arrays. The build names each copy with -DTF_GELU_LOOP=Loop_<instruction set>.
 #include "cc/cpu/loops.h"
 
+#include "cc/cpu/choose_method.h"
 #include "cc/cpu/convert.h"
-#include "cc/cpu/methods.h"
+#include "cc/cpu/look_up.h"
 #include "cc/math/element.h"
 
 namespace tf_gelu::cpu {
@@ -10,36 +11,77 @@ namespace {
 
 constexpr int kPrefetchBytes = 4096;
 
+// What an op takes for its form in the first pass: it shows the method each x, and computes
+// nothing.
+template <class Method>
+struct FirstPass {
+  using V = typename Method::V;
+  Method& method;
+  typename Method::Scratch& scratch;
+  int block;
+
+  V Value(V x) const { return method.template Prepare<0>(scratch, block, x), x; }
+  V Slope(V x) const { return method.template Prepare<1>(scratch, block, x), x; }
+  V Curvature(V x) const { return x; }
+};
+
+template <class Method, class Formula>
+struct SecondPass {
+  using V = typename Method::V;
+  Method& method;
+  typename Method::Scratch& scratch;
+  int block;
+
+  V Value(V x) const { return method.template Evaluate<0>(scratch, block, x); }
+  V Slope(V x) const { return method.template Evaluate<1>(scratch, block, x); }
+  V Curvature(V x) const { return Formula::Curvature(x); }
+};
+
 template <class E>
 struct Arrays {
-  using Formula = Method<typename E::Formula, E::kForm>;
-  using V = typename Formula::V;
+  using Method = decltype(FastestMethod<E>());
+  using V = typename Method::V;
   static constexpr int kBytes = kTypeBytes[int(E::kType)];
   static constexpr int kOperands = E::kInputs + E::kBias;
+  static constexpr bool kAnyOrder = !E::kBiasGradient;  // only the sums care which lane is which
 
-  // Computes the whole blocks of V::kCount elements.
+  // Computes the whole blocks of V::kCount elements, a chunk at a time.
   __attribute__((flatten, noinline)) static void Blocks(const Call call) {
-    for (int64_t block = 0; block + V::kCount <= call.count; block += V::kCount) {
-      V in[kOperands];
-      ForEachRegister(block, [&](int index, int64_t i) {
-#pragma GCC unroll 3
-        for (int k = 0; k < kOperands; ++k) {
-          in[k].r[index] = Load<E::kType>(call.in[k] + i * kBytes);
-        }
-      });
-      Prefetch(call, block);
-      const auto out = E::template Compute<Formula>(in);
-      ForEachRegister(block, [&](int index, int64_t i) {
+    Method::FillTables();
+    typename Method::Scratch scratch;
+    for (int64_t chunk = 0; chunk + V::kCount <= call.count; chunk += kChunkSize) {
+      const int blocks = std::min<int64_t>(kChunkSize, call.count - chunk) / V::kCount;
+      Method method;
+      for (int block = 0; block < blocks; ++block) {
+        Compute(call, chunk + block * V::kCount, FirstPass<Method>{method, scratch, block});
+      }
+      method.EndFirstPass(scratch);
+      for (int block = 0; block < blocks; ++block) {
+        const int64_t first = chunk + block * V::kCount;
+        Prefetch(call, first);
+        const auto out =
+            Compute(call, first, SecondPass<Method, typename E::Formula>{method, scratch, block});
 #pragma GCC unroll 2
         for (int k = 0; k < E::kOutputs; ++k) {
-          Store<E::kType>(out.at[k].r[index], call.out[k] + i * kBytes);
+          StoreBlock<E::kType, kAnyOrder>(out.at[k], call.out[k] + first * kBytes);
         }
-        if constexpr (E::kBiasGradient) AddTo(call.sums + i, out.at[0].r[index]);
-      });
+        if constexpr (E::kBiasGradient) AddTo(call.sums + first, out.at[0]);
+      }
     }
   }
 
-  // The rest goes through the same code in padded copies, so it gets the same bits.
+  template <class Pass>
+  static auto Compute(const Call& call, int64_t first, Pass pass) {
+    V in[kOperands];
+#pragma GCC unroll 3
+    for (int k = 0; k < kOperands; ++k) {
+      in[k] = LoadBlock<E::kType, kAnyOrder, V>(call.in[k] + first * kBytes);
+    }
+    return E::Compute(in, pass);
+  }
+
+  // The elements after the last whole block go through the same code in a padded copy, so that
+  // they get the same bits.
   static void Rest(const Call& call) {
     const int64_t rest = call.count % V::kCount, done = call.count - rest;
     if (rest == 0) return;
@@ -62,11 +104,11 @@ struct Arrays {
     }
   }
 
-  // The processor cannot see past a block's arithmetic to the loads and stores that come next.
+  // A chunk's arithmetic is too long for the processor to start on the next one's memory by itself.
   static void Prefetch(const Call& call, int64_t block) {
 #pragma GCC unroll 4
     for (int line = 0; line < V::kCount * kBytes; line += 64) {
-      const auto ahead = [&](const char* array) {  // as an integer: it may lie past the end
+      const auto ahead = [&](const char* array) {  // a pointer may not lie past the end
         return reinterpret_cast<char*>(uintptr_t(array) + block * kBytes + line + kPrefetchBytes);
       };
 #pragma GCC unroll 3
@@ -76,19 +118,15 @@ struct Arrays {
     }
   }
 
-  template <class Function>
-  static void ForEachRegister(int64_t block, Function f) {
-#pragma GCC unroll 16
-    for (int index = 0; index < V::kRegisters; ++index) f(index, block + index * V::kPerRegister);
-  }
-
-  static void AddTo(double* sums, typename V::R x) {
-    using Wide = Register<double, V::kPerRegister * sizeof(double)>;
-    const Wide wide = __builtin_convertvector(x, Wide);
-    for (size_t offset = 0; offset < sizeof wide; offset += sizeof(Doubles)) {
-      char* target = reinterpret_cast<char*>(sums) + offset;
-      const Doubles part = Load<Type::kFloat64>(reinterpret_cast<const char*>(&wide) + offset);
-      Store<Type::kFloat64>(Load<Type::kFloat64>(target) + part, target);
+  static void AddTo(double* sums, V x) {
+#pragma GCC unroll 4
+    for (const typename V::R& part : x.r) {
+#pragma GCC unroll 2
+      for (const Doubles& wide : Widen(part)) {
+        char* target = reinterpret_cast<char*>(sums);
+        Store<Type::kFloat64>(Load<Type::kFloat64>(target) + wide, target);
+        sums += Lanes<double, 1>::kCount;
+      }
     }
   }
 };
@@ -97,8 +135,13 @@ struct Arrays {
 
 void TF_GELU_LOOP(const Call& call) {
   WithElement(call, [&](auto element) {
-    Arrays<decltype(element)>::Blocks(call);
-    Arrays<decltype(element)>::Rest(call);
+    using E = decltype(element);
+    if constexpr (kLooksUpResults<E>) {
+      LookUp(call);
+    } else {
+      Arrays<E>::Blocks(call);
+      Arrays<E>::Rest(call);
+    }
   });
 }
 

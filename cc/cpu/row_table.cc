@@ -22,15 +22,15 @@ std::array<Wide, kTerms> Interpolate(const std::array<Wide, kTerms>& t,
 }
 
 template <class Formula, class Real>
-void Fill(int order, Real* table) {
+void Fill(RowTables<Real>& tables) {
   using Wide = std::conditional_t<sizeof(Real) == 4, double, long double>;
   constexpr int kTerms = kRowTerms<Real>, kRows = Formula::kRowsEnd * Formula::kRowsPerUnit + 1;
-  static_assert(kRows * kTerms * sizeof(Real) <= kRowTableBytes);
+  static_assert(kRows * kTerms <= std::extent_v<decltype(tables.rows), 1>);
   constexpr Wide kWidth = Wide{1} / Formula::kRowsPerUnit;
 
   // Chebyshev's points make the error least. The first row has only its right half, and a point at
   // zero, so that the value is accurate however small it is, and the slope is exactly one half.
-  std::array<Wide, kTerms> chebyshev, from_zero, values;
+  std::array<Wide, kTerms> chebyshev, from_zero, values[2];
   for (int i = 0; i < kTerms; ++i) {
     chebyshev[i] = kWidth / 2 * std::cos(M_PI * (i + 0.5) / kTerms);
     from_zero[i] = kWidth / 2 * i / (kTerms - 1);
@@ -41,31 +41,30 @@ void Fill(int order, Real* table) {
       const Wide a = row * kWidth + points[i];
       const auto [tail, density] = Formula::Definition(a);
       points[i] = a - row * kWidth;  // what is left of the point after the rounding of a
-      values[i] = order == 0 ? a * tail : tail - a * density;
+      values[0][i] = a * tail;
+      values[1][i] = tail - a * density;
     }
-    for (Wide coefficient : Interpolate(points, values)) *table++ = coefficient / kUnscale<Real>;
+    for (int order : {0, 1}) {
+      Real* next = tables.rows[order] + row * kTerms;
+      for (Wide c : Interpolate(points, values[order])) *next++ = c / kUnscale<Real>;
+    }
   }
 }
 
 }  // namespace
 
 template <class Real>
-const char* RowTable(Form form, int order) {
-  static struct {
-    alignas(64) Real rows[kRowTableBytes / sizeof(Real)];
-    std::once_flag filled;
-  } tables[std::size(kFormNames)][2];
-  auto& table = tables[int(form)][order];
-  std::call_once(table.filled, [&] {
+void PrepareRowTables(Form form) {
+  static std::once_flag filled[std::size(kFormNames)];
+  std::call_once(filled[int(form)], [form] {
     using Precision = std::conditional_t<sizeof(Real) == 4, SinglePrecision, DoublePrecision>;
     Switch(form, std::make_index_sequence<std::size(kFormNames)>{}, [&](auto constant) {
-      Fill<std::tuple_element_t<size_t(constant()), Forms<Precision>>>(order, table.rows);
+      Fill<std::tuple_element_t<size_t(constant()), Forms<Precision>>>(row_tables<Real>[int(form)]);
     });
   });
-  return reinterpret_cast<const char*>(table.rows);
 }
 
-template const char* RowTable<float>(Form, int);
-template const char* RowTable<double>(Form, int);
+template void PrepareRowTables<float>(Form);
+template void PrepareRowTables<double>(Form);
 
 }  // namespace tf_gelu::cpu

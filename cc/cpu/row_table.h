@@ -9,12 +9,19 @@ namespace tf_gelu::cpu {
 template <class Real>
 constexpr int kRowTerms = sizeof(Real) == 4 ? 4 : 8;
 
-// Every 16-bit byte offset of a row lies within a table, so even the offset of a NaN is safe.
-constexpr int kRowTableBytes = 1 << 16;
-
-// The table of a F(-a) for order 0, or of the slope at -a for order 1, times 2^kScaleExponent. Row
-// i is a polynomial in a - i / kRowsPerUnit. The first call for a table fills it.
+// For one form, the table of a F(-a) and that of the slope at -a, both times 2^kScaleExponent. Row
+// i is a polynomial in a - i / kRowsPerUnit.
 template <class Real>
-const char* RowTable(Form form, int order);
+struct RowTables {
+  // Every 16-bit byte offset lies within a table, so even the offset of a NaN is safe.
+  alignas(64) Real rows[2][(1 << 16) / sizeof(Real)];
+};
+
+template <class Real>
+inline RowTables<Real> row_tables[std::size(kFormNames)];
+
+// Fills the tables of a form, unless that has been done.
+template <class Real>
+void PrepareRowTables(Form form);
 
 }  // namespace tf_gelu::cpu

@@ -5,7 +5,7 @@
 // rows of a vector are then transposed into one vector per coefficient. That beats a gather.
 #pragma once
 
-#include "cc/cpu/lanes.h"
+#include "cc/cpu/method.h"
 #include "cc/cpu/row_table.h"
 #include "cc/math/exp.h"
 
@@ -50,7 +50,7 @@ inline std::array<Doubles, 2> Interleave(Doubles a, Doubles b) {
 
 // Coefficient k of every element's row, for each k. row(i) is the address of the row of element i.
 template <class Row>
-std::array<Floats, 4> Coefficients(Row row, float) {
+std::array<Floats, 4> Coefficients(float, Row row) {
   const auto load = [&](int first) { return LoadParts([&](int i) { return row(4 * i + first); }); };
   const auto [even_low, even_high] = Interleave(load(0), load(2));
   const auto [odd_low, odd_high] = Interleave(load(1), load(3));
@@ -60,7 +60,7 @@ std::array<Floats, 4> Coefficients(Row row, float) {
 }
 
 template <class Row>
-std::array<Doubles, 8> Coefficients(Row row, double) {
+std::array<Doubles, 8> Coefficients(double, Row row) {
   std::array<Doubles, 8> c;
 #pragma GCC unroll 4
   for (int k = 0; k < 8; k += 2) {
@@ -74,53 +74,61 @@ std::array<Doubles, 8> Coefficients(Row row, double) {
 }
 
 template <class Formula, Form kForm>
-struct Rows : Formula {
+class Rows : public NoPreparation {
+ public:
   using Real = typename Formula::Real;
+  static constexpr int kRegisters = 2;
+  using V = Lanes<Real, kRegisters>;
   static constexpr Real kEnd = Formula::kRowsEnd;
 
-  template <class V>
-  static V Value(V x) {
-    return ReluPlus(x, LookUp<0>(x), -kUnscale<Real>);
-  }
+  struct Scratch : NoPreparation::Scratch {
+    V t[kChunkSize / V::kCount];
+    typename V::Words offsets[kChunkSize / V::kCount][kRegisters];
+  };
 
-  template <class V>
-  static V Slope(V x) {
-    const V d = LookUp<1>(x) * kUnscale<Real>;
-    return IfNegative(x, d, 1 - d);
-  }
+  static void FillTables() { PrepareRowTables<Real>(kForm); }
 
- private:
-  template <int kOrder, class V>
-  static V LookUp(V x) {
-    static const char* const table = RowTable<Real>(kForm, kOrder);
+  // Stores each element's row and its distance t from the row's middle.
+  template <int kOrder>
+  static void Prepare(Scratch& scratch, int block, V x) {
     // Adding this rounds to the nearest row, and leaves the row's number in the lowest bits.
     constexpr Real kRounder = Real(Bits<Real>{1} << kFractionBits<Real>) / Formula::kRowsPerUnit;
     const V a = ClampedAbs(x, kEnd), rounded = a + kRounder;
-    V t = a - (rounded - kRounder);
-
-    // Through memory, an offset reaches a scalar register in one load.
-    constexpr int kRowBytes = kRowTerms<Real> * sizeof(Real);
-    alignas(64) uint16_t offsets[V::kCount][sizeof(Real) / 2];
-#pragma GCC unroll 16
-    for (int k = 0; k < V::kRegisters; ++k) {
-      const auto words = typename V::Words(rounded.r[k]) * kRowBytes;
-      memcpy(offsets[k * V::kPerRegister], &words, sizeof words);
+    const V t = a - (rounded - kRounder);
+#pragma GCC unroll 4
+    for (int k = 0; k < kRegisters; ++k) {
+      scratch.t[block].r[k] = t.r[k];
+      scratch.offsets[block][k] = typename V::Words(rounded.r[k]) * int(sizeof(Row)) & 0xffff;
     }
-    asm("" : "+m"(offsets));  // keeps the compiler from extracting them from the vectors
+  }
 
-#pragma GCC unroll 16
-    for (int k = 0; k < V::kRegisters; ++k) {
-      const auto row = [&](int i) {
-        return reinterpret_cast<const Real*>(table + offsets[k * V::kPerRegister + i][0]);
-      };
-      const auto c = Coefficients(row, Real{});
-      using One = Lanes<Real, 1>;
-      One sum = c.back();
+  template <int kOrder>
+  static V Evaluate(const Scratch& scratch, int block, V x) {
+    const char* table = reinterpret_cast<const char*>(row_tables<Real>[int(kForm)].rows[kOrder]);
+    V sums;
+#pragma GCC unroll 4
+    for (int k = 0; k < kRegisters; ++k) {
+      const auto c = Coefficients(Real{}, [&](int i) {
+        return reinterpret_cast<const Real*>(table + Offset(scratch.offsets[block][k], i));
+      });
+      Lanes<Real, 1> sum = c.back();
 #pragma GCC unroll 8
-      for (int i = kRowTerms<Real> - 2; i >= 0; --i) sum = MulAdd(sum, One(t.r[k]), c[i]);
-      t.r[k] = sum.r[0];
+      for (int i = kRowTerms<Real> - 2; i >= 0; --i) sum = MulAdd(sum, scratch.t[block].r[k], c[i]);
+      sums.r[k] = sum.r[0];
     }
-    return t;
+    if constexpr (kOrder == 0) return ReluPlus(x, sums, -kUnscale<Real>);
+    return Reflect(x, sums * kUnscale<Real>);
+  }
+
+ private:
+  using Row = Real[kRowTerms<Real>];
+
+  // Loads are the bottleneck, so one load fetches two 32-bit offsets.
+  static uint64_t Offset(const typename V::Words& offsets, int i) {
+    uint64_t word;
+    memcpy(&word, reinterpret_cast<const char*>(&offsets) + i * sizeof(Real) / 8 * 8, 8);
+    asm("" : "+r"(word));  // keeps the compiler from splitting the load
+    return sizeof(Real) == 8 ? word : i % 2 ? word >> 32 : uint32_t(word);
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "cc/cpu/flush.h"
 #include "cc/cpu/look_up.h"
@@ -13,6 +14,7 @@ namespace {
 constexpr int64_t kTaskSize = 1 << 15;
 constexpr int64_t kSmallCall = 1 << 17;  // takes about as long as waking another thread
 constexpr int64_t kMinWidth = 2048;
+constexpr int64_t kLargestBlock = 64;  // of any method
 constexpr int64_t kMinRowsPerBand = 32;
 constexpr int64_t kMaxBands = 256;
 
@@ -25,7 +27,10 @@ struct Grid {
   explicit Grid(const Call& call) {
     width = call.count;
     if (call.signature().bias) {
-      width = std::min(width, call.columns * CeilDivide(kMinWidth, call.columns));
+      // Whole blocks are faster than a padded rest, so a short row is repeated until it has none.
+      const int64_t whole_blocks = std::lcm(call.columns, kLargestBlock);
+      const int64_t unit = whole_blocks <= kMinWidth ? whole_blocks : call.columns;
+      width = std::min(width, unit * CeilDivide(kMinWidth, unit));
     }
     const int64_t rows = CeilDivide(call.count, width);
     rows_per_band = std::max(kMinRowsPerBand, CeilDivide(rows, kMaxBands));
@@ -79,7 +84,6 @@ void Run(const Call& given, Loop* loop, const ParallelFor& parallel_for) {
     if (op.bias_gradient) std::fill_n(call.out[1], bias_bytes, 0);
     return;
   }
-  if (call.op == OpNamed("Gelu") && call.element_bytes() == 2) loop = LookUp;
 
   const Grid grid(call);
   alignas(64) char repeated[2 * kMinWidth * sizeof(double)];

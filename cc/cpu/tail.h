@@ -3,99 +3,118 @@
 // The method is chosen per element, so that an element's bits do not depend on its neighbours.
 #pragma once
 
-#include "cc/cpu/lanes.h"
+#include <utility>
+
+#include "cc/cpu/method.h"
 
 namespace tf_gelu::cpu {
 namespace {
 
-// Enqueue writes the elements of x that lie below `end` to `queue`, and returns how much room they
-// take. Dequeue puts what stands there in the same places of y. Without AVX-512's compress and
-// expand instructions, the other elements of the register come along.
+// Below marks the elements of x that are less than `end`. Compress moves those to the front, Room
+// counts them, and Expand puts the first elements of `tail` into their places in y. Without
+// AVX-512's instructions for this, a register that has any such element is taken whole.
 #ifdef __AVX512F__
-inline __mmask16 Below(Floats x, float end) { return _mm512_cmplt_ps_mask(x, end - Floats{}); }
-inline __mmask8 Below(Doubles x, double end) { return _mm512_cmplt_pd_mask(x, end - Doubles{}); }
-
-template <class R, class Real>
-int Room(R x, Real end) {
-  return __builtin_popcount(Below(x, end));
-}
-inline Floats Compress(Floats x, float end) { return _mm512_maskz_compress_ps(Below(x, end), x); }
-inline Doubles Compress(Doubles x, double end) {
-  return _mm512_maskz_compress_pd(Below(x, end), x);
-}
-inline Floats Expand(Floats x, float end, Floats tail, Floats y) {
-  return _mm512_mask_expand_ps(y, Below(x, end), tail);
-}
-inline Doubles Expand(Doubles x, double end, Doubles tail, Doubles y) {
-  return _mm512_mask_expand_pd(y, Below(x, end), tail);
+using Mask = __mmask16;
+inline Mask Below(Floats x, float end) { return _mm512_cmplt_ps_mask(x, end - Floats{}); }
+inline int Room(Mask mask) { return __builtin_popcount(mask); }
+inline Floats Compress(Mask mask, Floats x) { return _mm512_mask_compress_ps(x, mask, x); }
+inline Floats Expand(Mask mask, Floats tail, Floats y) {
+  return _mm512_mask_expand_ps(y, mask, tail);
 }
 #else
-inline int Room(Doubles x, double end) {
+using Mask = Register<int64_t>;
+inline Mask Below(Doubles x, double end) { return Mask(x < end); }
+inline int Room(Mask mask) {
 #ifdef __x86_64__
-  const bool any = TF_GELU_X86(movemask_pd)(Doubles(x < end));
+  return TF_GELU_X86(movemask_pd)(Doubles(mask)) ? Lanes<double, 1>::kCount : 0;
 #else
-  const bool any = vmaxvq_u32(uint32x4_t(x < end));
+  return vmaxvq_u32(uint32x4_t(mask)) ? Lanes<double, 1>::kCount : 0;
 #endif
-  return any * sizeof x / sizeof end;
 }
-inline Doubles Compress(Doubles x, double) { return x; }
-inline Doubles Expand(Doubles x, double end, Doubles tail, Doubles y) { return x < end ? tail : y; }
+inline Doubles Compress(Mask, Doubles x) { return x; }
+inline Doubles Expand(Mask mask, Doubles tail, Doubles y) {
+  return Doubles((mask & Mask(tail)) | (~mask & Mask(y)));
+}
 #endif
 
-// Core serves x >= -Core::kEnd. Tail serves the rest, on vectors of the type TailVector.
-template <class Core, class Tail, class TailVector>
-struct WithTail : Tail {
-  using Real = typename Tail::Real;
+// Applies the formula in place. It may run over the end by up to four registers.
+template <class Formula, int kOrder, class Real>
+__attribute__((flatten, noinline)) void TailLoop(Real* elements, int count) {
+  const auto step = [&](auto x) {
+    auto* registers = reinterpret_cast<Register<Real>*>(elements);
+#pragma GCC unroll 4
+    for (int k = 0; k < x.kRegisters; ++k) x.r[k] = registers[k];
+    x = kOrder == 0 ? Formula::Value(x) : Formula::Slope(x);
+#pragma GCC unroll 4
+    for (int k = 0; k < x.kRegisters; ++k) registers[k] = x.r[k];
+    elements += x.kCount, count -= x.kCount;
+  };
+  const Register<Real> zeros = {};
+#pragma GCC unroll 4
+  for (int k = 0; k < 4; ++k)
+    memcpy(elements + count + k * Lanes<Real, 1>::kCount, &zeros, sizeof zeros);
+  while (count > Lanes<Real, 1>::kCount) step(Lanes<Real, 4>{});
+  if (count > 0) step(Lanes<Real, 1>{});
+}
 
-  template <class V>
-  static V Value(V x) {
-    return Join(x, Core::Value(x), [](TailVector far) { return Tail::Value(far); });
-  }
+// Core serves x >= -Core::kEnd, and Formula the rest. The first pass queues those elements, so that
+// the formula gets full vectors of them, and the second puts its results in their places.
+template <class Core, class Formula>
+class WithTail : public Core {
+ public:
+  using V = typename Core::V;
+  using Real = typename Formula::Real;
 
-  template <class V>
-  static V Slope(V x) {
-    return Join(x, Core::Slope(x), [](TailVector far) { return Tail::Slope(far); });
-  }
+  struct Scratch : Core::Scratch {
+    alignas(64) Real queues[2][kChunkSize + Lanes<Real, 4>::kCount];  // for the value and the slope
+    Mask masks[kChunkSize / V::kCount][V::kRegisters];
+  };
 
- private:
-  static constexpr Real kEnd = -Core::kEnd;
-
-  template <class V, class Function>
-  static V Join(V x, V y, Function tail) {
-    using R = typename V::R;
-    R lowest = {};
-#pragma GCC unroll 16
-    for (R part : x.r) lowest = Min(part, lowest);  // which passes over NaN
-    if (__builtin_expect(Room(lowest, kEnd) == 0, true)) return y;
-
-    alignas(64) Real queue[V::kCount + TailVector::kCount];
-    int size = 0, start[V::kRegisters];
-#pragma GCC unroll 16
-    for (int k = 0; k < V::kRegisters; ++k) {
-      const R part = Compress(x.r[k], kEnd);
-      memcpy(queue + (start[k] = size), &part, sizeof part);
-      size += Room(x.r[k], kEnd);
+  template <int kOrder>
+  void Prepare(Scratch& scratch, int block, V x) {
+    Core::template Prepare<kOrder>(scratch, block, x);
+    // Where the tail is common, every block is queued, since this test would often be mispredicted.
+    if (sizes_[kOrder] < 4) {
+      R lowest = {};
+#pragma GCC unroll 4
+      for (R part : x.r) lowest = Min(part, lowest);  // which passes over NaN
+      if (__builtin_expect(Room(Below(lowest, -Core::kEnd)) == 0, true)) return;
     }
-    Apply(tail, queue, size);
-#pragma GCC unroll 16
+    queued_blocks_[kOrder] |= uint64_t{1} << block;
+#pragma GCC unroll 4
     for (int k = 0; k < V::kRegisters; ++k) {
-      R part;
-      memcpy(&part, queue + start[k], sizeof part);
-      y.r[k] = Expand(x.r[k], kEnd, part, y.r[k]);
+      const Mask mask = scratch.masks[block][k] = Below(x.r[k], -Core::kEnd);
+      const R packed = Compress(mask, x.r[k]);
+      memcpy(scratch.queues[kOrder] + sizes_[kOrder], &packed, sizeof packed);
+      sizes_[kOrder] += Room(mask);
+    }
+  }
+
+  void EndFirstPass(Scratch& scratch) {
+    if (sizes_[0]) TailLoop<Formula, 0>(scratch.queues[0], std::exchange(sizes_[0], 0));
+    if (sizes_[1]) TailLoop<Formula, 1>(scratch.queues[1], std::exchange(sizes_[1], 0));
+  }
+
+  template <int kOrder>
+  V Evaluate(const Scratch& scratch, int block, V x) {
+    V y = Core::template Evaluate<kOrder>(scratch, block, x);
+    if (__builtin_expect((queued_blocks_[kOrder] >> block & 1) == 0, true)) return y;
+#pragma GCC unroll 4
+    for (int k = 0; k < V::kRegisters; ++k) {
+      R packed;
+      memcpy(&packed, scratch.queues[kOrder] + sizes_[kOrder], sizeof packed);
+      y.r[k] = Expand(scratch.masks[block][k], packed, y.r[k]);
+      sizes_[kOrder] += Room(scratch.masks[block][k]);
     }
     return y;
   }
 
-  template <class Function>
-  static void Apply(Function tail, Real* queue, int size) {
-    memset(queue + size, 0, sizeof(TailVector));
-    for (Real* next = queue; next < queue + size; next += TailVector::kCount) {
-      TailVector far;
-      memcpy(static_cast<void*>(&far), next, sizeof far);
-      far = tail(far);
-      memcpy(next, &far, sizeof far);
-    }
-  }
+ private:
+  using R = typename V::R;
+
+  int64_t sizes_[2] = {};           // how far the current pass has come in each queue
+  uint64_t queued_blocks_[2] = {};  // one bit for each
+  static_assert(kChunkSize / V::kCount <= 64);
 };
 
 }  // namespace

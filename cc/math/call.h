@@ -24,16 +24,16 @@ struct Signature {
   bool bias_gradient;
 };
 
-// Counts an op's operands and results from the declaration of its Compute.
+// Counts an op's operands and results from the declaration of its Compute, with int for the form.
 template <class Definition, int kResults, class... Operands>
-constexpr Signature SignatureOf(ops::Results<float, kResults> (*)(Operands...)) {
+constexpr Signature SignatureOf(ops::Results<float, kResults> (*)(int, Operands...)) {
   return {Definition::kName, int(sizeof...(Operands)) - Definition::kBias, kResults,
           Definition::kBias, Definition::kBiasGradient};
 }
 
 template <class... Definitions>
 constexpr std::array<Signature, sizeof...(Definitions)> SignaturesOf(std::tuple<Definitions...>*) {
-  return {SignatureOf<Definitions>(decltype(&Definitions::template Compute<void, float>){})...};
+  return {SignatureOf<Definitions>(decltype(&Definitions::template Compute<int, float>){})...};
 }
 
 inline constexpr auto kSignatures = SignaturesOf(static_cast<ops::All*>(nullptr));

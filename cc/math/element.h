@@ -18,12 +18,13 @@ using Forms = std::tuple<Exact<P>, Tanh<P>, Quick<P>>;
 using Precisions = std::tuple<HalfPrecision, HalfPrecision, SinglePrecision, DoublePrecision>;
 
 // One op in one form on one type of element.
-template <Op kOp, Form kElementForm, Type kElementType>
+template <Op kElementOp, Form kElementForm, Type kElementType>
 struct Element {
   using Precision = std::tuple_element_t<size_t(kElementType), Precisions>;
   using Formula = std::tuple_element_t<size_t(kElementForm), Forms<Precision>>;
   using Real = typename Precision::Real;
 
+  static constexpr Op kOp = kElementOp;
   static constexpr Form kForm = kElementForm;
   static constexpr Type kType = kElementType;
   static constexpr int kInputs = kSignatures[int(kOp)].inputs;
@@ -31,17 +32,17 @@ struct Element {
   static constexpr bool kBias = kSignatures[int(kOp)].bias;
   static constexpr bool kBiasGradient = kSignatures[int(kOp)].bias_gradient;
 
-  // Applies the op to in[0], in[1], ... with the formula F.
-  template <class F = Formula, class V>
-  static TF_GELU_INLINE ops::Results<V, kOutputs> Compute(const V* in) {
-    return Unpack<F>(in, std::make_index_sequence<kInputs + kBias>{});
+  // Applies the op to in[0], in[1], ...
+  template <class V, class F = Formula>
+  static TF_GELU_INLINE ops::Results<V, kOutputs> Compute(const V* in, F f = {}) {
+    return Unpack(f, in, std::make_index_sequence<kInputs + kBias>{});
   }
 
  private:
   template <class F, class V, size_t... kIndex>
-  static TF_GELU_INLINE ops::Results<V, kOutputs> Unpack(const V* in,
+  static TF_GELU_INLINE ops::Results<V, kOutputs> Unpack(F f, const V* in,
                                                          std::index_sequence<kIndex...>) {
-    return std::tuple_element_t<size_t(kOp), ops::All>::template Compute<F>(in[kIndex]...);
+    return std::tuple_element_t<size_t(kOp), ops::All>::Compute(f, in[kIndex]...);
   }
 };
 

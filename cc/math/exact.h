@@ -34,7 +34,7 @@ struct Exact {
     const V factor = MulAdd(a, -C::kInverseRoot, 1);
     const V d =
         Gaussian(factor, a, s, Polynomial<C::kSlope>(s - C::kCenter)) * (kUnscale<Real> / 2);
-    return IfNegative(x, d, 1 - d);
+    return Reflect(x, d);
   }
 
   template <class V>

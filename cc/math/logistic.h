@@ -43,7 +43,7 @@ struct Logistic {
     V d = Fma(-z.a, z.first, MulAdd(z.a * z.first, q, 1));
     // Dividing again, where multiplying by q would do, saves a rounding.
     d = (P::kCompensated ? OverDenominator(d * z.exp.power, z) : d * scaled) * kUnscale<Real>;
-    return IfNegative(x, d, 1 - d);
+    return Reflect(x, d);
   }
 
   template <class V>

@@ -1,7 +1,7 @@
 // The table of ops: what each one computes per element.
 //
 // The name and the order of operands and results are those of the op's REGISTER_OP in
-// cc/ops/schemas.cc. F is a form of GELU, and V is a number or a vector of them.
+// cc/ops/schemas.cc. f is a form of GELU, and V is a number or a vector of them.
 #pragma once
 
 #include <tuple>
@@ -25,40 +25,40 @@ struct Elementwise {
 struct Gelu : Elementwise {
   static constexpr char kName[] = "Gelu";
   template <class F, class V>
-  static TF_GELU_INLINE Results<V, 1> Compute(V x) {
-    return {F::Value(x)};
+  static TF_GELU_INLINE Results<V, 1> Compute(F f, V x) {
+    return {f.Value(x)};
   }
 };
 
 struct GeluGrad : Elementwise {
   static constexpr char kName[] = "GeluGrad";
   template <class F, class V>
-  static TF_GELU_INLINE Results<V, 1> Compute(V gradient, V x) {
-    return {gradient * F::Slope(x)};
+  static TF_GELU_INLINE Results<V, 1> Compute(F f, V gradient, V x) {
+    return {gradient * f.Slope(x)};
   }
 };
 
 struct GeluGradGrad : Elementwise {
   static constexpr char kName[] = "GeluGradGrad";
   template <class F, class V>
-  static TF_GELU_INLINE Results<V, 2> Compute(V upstream, V gradient, V x) {
-    return {upstream * F::Slope(x), upstream * (gradient * F::Curvature(x))};
+  static TF_GELU_INLINE Results<V, 2> Compute(F f, V upstream, V gradient, V x) {
+    return {upstream * f.Slope(x), upstream * (gradient * f.Curvature(x))};
   }
 };
 
 struct Geglu : Elementwise {
   static constexpr char kName[] = "Geglu";
   template <class F, class V>
-  static TF_GELU_INLINE Results<V, 1> Compute(V gate, V value) {
-    return {F::Value(gate) * value};
+  static TF_GELU_INLINE Results<V, 1> Compute(F f, V gate, V value) {
+    return {f.Value(gate) * value};
   }
 };
 
 struct GegluGrad : Elementwise {
   static constexpr char kName[] = "GegluGrad";
   template <class F, class V>
-  static TF_GELU_INLINE Results<V, 2> Compute(V gradient, V gate, V value) {
-    return {gradient * (value * F::Slope(gate)), gradient * F::Value(gate)};
+  static TF_GELU_INLINE Results<V, 2> Compute(F f, V gradient, V gate, V value) {
+    return {gradient * (value * f.Slope(gate)), gradient * f.Value(gate)};
   }
 };
 
@@ -66,8 +66,8 @@ struct BiasGelu : Elementwise {
   static constexpr char kName[] = "BiasGelu";
   static constexpr bool kBias = true;
   template <class F, class V>
-  static TF_GELU_INLINE Results<V, 1> Compute(V x, V bias) {
-    return {F::Value(x + bias)};
+  static TF_GELU_INLINE Results<V, 1> Compute(F f, V x, V bias) {
+    return {f.Value(x + bias)};
   }
 };
 
@@ -75,8 +75,8 @@ struct BiasGeluGrad : Elementwise {
   static constexpr char kName[] = "BiasGeluGrad";
   static constexpr bool kBias = true, kBiasGradient = true;
   template <class F, class V>
-  static TF_GELU_INLINE Results<V, 1> Compute(V gradient, V x, V bias) {
-    return {gradient * F::Slope(x + bias)};
+  static TF_GELU_INLINE Results<V, 1> Compute(F f, V gradient, V x, V bias) {
+    return {gradient * f.Slope(x + bias)};
   }
 };
 

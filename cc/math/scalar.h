@@ -11,8 +11,10 @@
 
 #ifdef __CUDACC__
 #define TF_GELU_INLINE __host__ __device__ __forceinline__
-#else
+#elif defined(__clang__)
 #define TF_GELU_INLINE inline __attribute__((always_inline))
+#else
+#define TF_GELU_INLINE inline  // GCC's `flatten`, which the loops use, stops at an always_inline
 #endif
 
 namespace tf_gelu {
@@ -53,6 +55,12 @@ TF_GELU_INLINE Scalar<Real> ReluPlus(Real x, Scalar<Real> a, Scalar<Real> b) {
 template <class Real>
 TF_GELU_INLINE Scalar<Real> IfNegative(Real x, Scalar<Real> then, Scalar<Real> otherwise) {
   return x < 0 ? then : otherwise;
+}
+
+// The slope at x, given the slope at -|x|.
+template <class V>
+TF_GELU_INLINE V Reflect(V x, V slope_on_the_left) {
+  return IfNegative(x, slope_on_the_left, 1 - slope_on_the_left);
 }
 
 // The power of two whose biased exponent stands in the lowest bits of x.

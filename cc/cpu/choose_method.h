@@ -1,0 +1,46 @@
+// The fastest method for each form and type on the instruction set being compiled, as measured.
+#pragma once
+
+#include "cc/cpu/pieces.h"
+#include "cc/cpu/rows.h"
+#include "cc/cpu/tail.h"
+#include "cc/math/element.h"
+
+namespace tf_gelu::cpu {
+namespace {
+
+// Gelu on a 16-bit type must round correctly, which takes the table of cc/cpu/look_up.h. Only the
+// pieces for bfloat16 are both faster than that and fitted to round every input correctly.
+template <class E>
+constexpr bool kLooksUpResults =
+    E::kOp == OpNamed("Gelu") && kTypeBytes[int(E::kType)] == 2 &&
+    !(kRegisterBytes == 64 && E::kType == Type::kBfloat16 && E::kForm == Form::kExact);
+
+template <class E>
+auto FastestMethod() {
+  using Formula = typename E::Formula;
+#ifdef __AVX512F__
+  // Rows are bound by their loads, so wider vectors speed up only the other methods. The tail of
+  // the tanh form falls too steeply for 32 pieces.
+  if constexpr (E::kType == Type::kFloat64 || E::kForm == Form::kTanh) {
+    return Direct<Formula>{};
+  } else if constexpr (E::kForm == Form::kQuick) {
+    return WithTail<Pieces<PieceTables::Quick>, Formula>{};
+  } else if constexpr (E::kType == Type::kBfloat16) {
+    return WithTail<Pieces<PieceTables::ExactBfloat16>, Formula>{};
+  } else {
+    return WithTail<Pieces<PieceTables::Exact>, Formula>{};
+  }
+#else
+  if constexpr (E::kType != Type::kFloat64) {
+    return Rows<Formula, E::kForm>{};
+  } else if constexpr (kHasFma && E::kForm == Form::kTanh && E::kInputs == 1) {
+    return Direct<Formula>{};  // its value alone is hardly faster from rows, and slower in the tail
+  } else {
+    return WithTail<Rows<Formula, E::kForm>, Formula>{};  // all rows would not fit the cache
+  }
+#endif
+}
+
+}  // namespace
+}  // namespace tf_gelu::cpu
