@@ -14,6 +14,11 @@ import tf_gelu
 from tf_gelu import _library, _tf_internals
 
 ROOT = Path(__file__).parents[1]
+STOCK = {
+    "none": tf.nn.gelu,
+    "tanh": lambda x: tf.nn.gelu(x, True),
+    "quick": lambda x: x * tf.sigmoid(1.702 * x),
+}
 STOCK_OPS = {"Erfc", "Exp", "Tanh", "Sigmoid", "Pow"}
 
 

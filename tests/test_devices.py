@@ -55,6 +55,40 @@ def test_a_gpu_without_kernels_keeps_the_work(on_stand_in_gpu):
     assert output.count("UserWarning: tf_gelu") == 1
 
 
+def test_a_gpu_without_kernels_does_no_more_work_than_for_stock_gelu(on_stand_in_gpu):
+    on_stand_in_gpu(
+        """
+        import itertools, numpy as np, tf_gelu
+        from tests.helpers import STOCK, normal, op_types, rewritten
+        from verify import reference
+
+        def step(activation, x, upstream):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = activation(x)
+            return y, tape.gradient(y, x, upstream)
+
+        def cost(activation, x):  # the ops, and the whole tensors that they read and write
+            nodes = rewritten(tf.function(lambda *xs: step(activation, *xs)), x, x + 1)
+            scalars = {node.name for node in nodes if node.op == "Const"}
+            work = [node for node in nodes if node.op in op_types(nodes)]
+            assert not {"Cast", "IdentityN"} & set(op_types(nodes)), op_types(nodes)
+            return len(work), sum(1 + len(set(node.input) - scalars) for node in work)
+
+        for form, dtype in itertools.product(STOCK, ["float16", "float32"]):
+            x, ours = normal(999, dtype=dtype), lambda x: tf_gelu.gelu(x, form)
+            costs = cost(ours, x), cost(STOCK[form], x)
+            print(form, dtype, costs)
+            assert np.all(np.less_equal(*costs))
+            x = tf.concat([x, [-np.inf, np.inf, np.nan]], 0)
+            for order, got in enumerate(tf.function(step)(ours, x, tf.ones_like(x))):
+                expected = reference.derivative(form, x, order)
+                np.testing.assert_allclose(got, expected, atol=8 * np.finfo(dtype).eps)
+        """,
+        TF_ENABLE_ONEDNN_OPTS="0",
+    )
+
+
 def test_the_self_check_fails_on_a_gpu_that_runs_stock_ops(on_stand_in_gpu):
     code = "import runpy; runpy.run_module('tf_gelu', run_name='__main__')"
     output = on_stand_in_gpu(code, status=1)

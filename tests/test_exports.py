@@ -114,7 +114,7 @@ def run_tflite(model, quantize=False):
 @pytest.mark.parametrize("quantize", [False, True])
 def test_tflite(form, quantize):
     ops, got = run_tflite(dense_model(tf_gelu.GELU(form)), quantize)
-    activation = ops - {"FULLY_CONNECTED", "MAXIMUM", "QUANTIZE", "DEQUANTIZE", "DELEGATE"}
+    activation = ops - {"FULLY_CONNECTED", "QUANTIZE", "DEQUANTIZE", "DELEGATE"}
     assert activation == ({"LOGISTIC", "MUL"} if form == "quick" else {"GELU"})
     # An int8 step is 8/255 at the input and 4/255 at the output.
     np.testing.assert_allclose(got, reference.derivative(form, X), atol=0.05 if quantize else 1e-5)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tf_gelu import _autodiff, _keras, _onnx, raw_ops  # noqa: F401  (some only register hooks)
+from tf_gelu import _autodiff, _freeze, _keras, _onnx, raw_ops  # noqa: F401  (some only register hooks)
 from tf_gelu._api import bias_gelu, geglu, gelu, gelu_quick, gelu_tanh
 from tf_gelu._library import library_path
 from tf_gelu._patch import patch

@@ -156,8 +156,10 @@ class Tanh(Logistic):
 
 class _LeanTanh(Tanh):
     def _slope(self, x: Tensor) -> Tensor:
-        tanh, finite = self._inner_tanh(x), at_most(x, self.limit(x))
-        inner_slope = finite * (self.linear / 4 + 3 * self.cubic / 4 * tf.square(finite))
+        tanh, cubic = self._inner_tanh(x), self.cubic / self.linear * tf.pow(x, 3)
+        inner_slope = at_most(self.linear / 4 * (x + 3 * cubic), 1000)
+        if follows_product(x):  # then x has no floor, and its cube overflows float16 from -41 on
+            inner_slope = at_least(inner_slope, -1000)
         return 0.5 * (1 + tanh) + tf.raw_ops.TanhGrad(y=tanh, dy=inner_slope)
 
 

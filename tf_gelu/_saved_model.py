@@ -112,7 +112,7 @@ def _behind_tags(nodes: dict[str, Node]) -> set[str]:
     """The names of the stock ops that already have a tag."""
     names = set()
     for node in nodes.values():
-        if _tag.OP_ATTRIBUTE in node.attr:
+        if _tag.op_of(node):
             # Forward ops have one result, and their operands follow it.
             result, *operands = data_inputs(node)
             pending = [result]

@@ -47,6 +47,20 @@ def node_def(tag: Tag, name: str, inputs: Sequence[str], beside: Any) -> Any:
     return node
 
 
+def op_of(node: Any) -> str | None:
+    """The op that a node of a saved graph stands for, if the node is a tag."""
+    return node.attr[OP_ATTRIBUTE].s.decode(errors="replace") if OP_ATTRIBUTE in node.attr else None
+
+
+def make_identity(node: Any) -> None:
+    """Turns a saved tag of `Gelu` into an Identity of its result."""
+    dtype = node.attr["T"].list.type[0]
+    node.op = "Identity"
+    del node.input[1]
+    node.attr.clear()
+    node.attr["T"].type = dtype
+
+
 def read(node: tf.Operation, ops: Mapping[str, Arity]) -> Tag | None:
     """The tag that an IdentityN node is, if it is a well-formed tag of one of `ops`."""
     attributes = node.node_def.attr if isinstance(node, tf.Operation) else {}

@@ -11,7 +11,7 @@ from tensorflow.python.autograph.impl.api import autograph_artifact as skip_auto
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.eager.context import context, eager_mode
 from tensorflow.python.eager.record import record_operation, stop_recording
-from tensorflow.python.framework import kernels, op_def_registry, ops
+from tensorflow.python.framework import convert_to_constants, kernels, op_def_registry, ops
 from tensorflow.python.framework.weak_tensor import WeakTensor
 from tensorflow.python.ops import array_grad, control_flow_util  # noqa: F401  (IdentityN's gradient)
 from tensorflow.python.ops.parallel_for import pfor
@@ -91,3 +91,9 @@ def wrap_gradient(op: str, wrap: Callable[[Handler], Handler]) -> None:
 
 def wrap_vectorizer(op: str, wrap: Callable[[Handler], Handler]) -> None:
     pfor._pfor_converter_registry[op] = wrap(pfor._pfor_converter_registry[op])
+
+
+def wrap_freezing(wrap: Callable[[Handler], Handler]) -> None:
+    """Wraps the step that gives every `convert_variables_to_constants` function its GraphDef."""
+    step = convert_to_constants._replace_variables_by_constants
+    convert_to_constants._replace_variables_by_constants = wrap(step)

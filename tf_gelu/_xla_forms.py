@@ -1,7 +1,7 @@
 """The forms as XLA gets them. It fuses them into one loop, so they can afford to keep the tail.
 
-As in the kernels, with a = |x|, the value is max(x, 0) - a F(-a), and the slope is D or 1 - D, where
-D is the slope at -a. F(-a) underflows before these do, so it is carried times a power of two.
+As in the kernels, with a = |x|, the value is max(x, 0) - a F(-a), and the slope is D or 1 - D,
+where D is the slope at -a. F(-a) underflows before these do, so it is scaled by a power of two.
 """
 
 import functools
