@@ -1,22 +1,22 @@
 """Work for the contenders outside TensorFlow. Each imports its library only when it runs."""
 
 import os
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from benchmarks import data
-from benchmarks.turns import Work
-
-
-def copy(form: str, dtype: str, backward: bool, size: int, inputs: str) -> Work | None:
-    return None if backward else data.array(size, dtype, inputs).view(np.uint8).copy
+from benchmarks.timing import Work
+from verify import reference
 
 
 def _to_torch(array: np.ndarray) -> Any:
     import torch
 
-    return torch.tensor(array.astype(np.float64)).to(getattr(torch, array.dtype.name))
+    return torch.tensor(array.astype(np.promote_types(array.dtype, np.float32))).to(
+        getattr(torch, array.dtype.name)
+    )
 
 
 def torch_kernel(form: str, dtype: str, backward: bool, size: int, inputs: str) -> Work | None:
@@ -30,17 +30,16 @@ def torch_kernel(form: str, dtype: str, backward: bool, size: int, inputs: str) 
     return lambda: torch.nn.functional.gelu(x, approximate=form)
 
 
-def torch_fused(op: str, form: str, dtype: str, size: int) -> Work:
+def torch_fused(op: str, form: str, dtype: str, size: int, columns: int) -> Work:
     import torch
 
-    g, a, b = map(_to_torch, data.fused_operands(op, dtype, size))
+    g, a, b = map(_to_torch, data.fused_operands(op, dtype, size, columns))
     a.requires_grad = b.requires_grad = True
-    gelu = torch.nn.GELU(form)
+    gelu = (lambda x: x * torch.sigmoid(1.702 * x)) if form == "quick" else torch.nn.GELU(form)
     return lambda: torch.autograd.grad(gelu(a) * b if op == "geglu" else gelu(a + b), (a, b), g)
 
 
 def onnx_kernel(form: str, dtype: str, backward: bool, size: int, inputs: str) -> Work | None:
-    import onnxruntime
     from onnx import helper
 
     if backward or dtype not in ("float16", "float32"):
@@ -57,21 +56,22 @@ def onnx_kernel(form: str, dtype: str, backward: bool, size: int, inputs: str) -
     model = helper.make_model(
         helper.make_graph([node], "gelu", *ends), opset_imports=opsets, ir_version=9
     )
+    session = onnx_session(model.SerializeToString())
+    return lambda: session.run(None, {"x": x})[0]
+
+
+def onnx_session(model: str | bytes) -> Any:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
-    options.add_session_config_entry(
-        "session.force_spinning_stop", "1"
-    )  # or it slows the next turn
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda: session.run(None, {"x": x})[0]
+    # Otherwise its threads spin on after a run, and slow the next contender down.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options)
 
 
 def errors(module: str, builder: str, *arguments: str, form: str) -> list[float]:
     """The worst float32 error in ULPs of a kernel, in each of 80 stretches of the ramp."""
-    from importlib import import_module
-
-    from verify import reference
-
     cell = {
         "form": form,
         "dtype": "float32",

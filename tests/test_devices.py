@@ -81,9 +81,11 @@ def test_a_gpu_without_kernels_does_no_more_work_than_for_stock_gelu(on_stand_in
             print(form, dtype, costs)
             assert np.all(np.less_equal(*costs))
             x = tf.concat([x, [-np.inf, np.inf, np.nan]], 0)
-            for order, got in enumerate(tf.function(step)(ours, x, tf.ones_like(x))):
+            ours, stock = (tf.function(step)(f, x, tf.ones_like(x)) for f in (ours, STOCK[form]))
+            for order in 0, 1:
                 expected = reference.derivative(form, x, order)
-                np.testing.assert_allclose(got, expected, atol=8 * np.finfo(dtype).eps)
+                stock_error = np.abs(stock[order][:-3] - expected[:-3]).max()
+                np.testing.assert_allclose(ours[order], expected, rtol=0, atol=1.5 * stock_error)
         """,
         TF_ENABLE_ONEDNN_OPTS="0",
     )

@@ -11,7 +11,6 @@ import sys
 
 import pytest
 
-from benchmarks import results
 from build_support import compiler, toolchain
 from build_support.toolchain import ROOT
 from tools import fit
@@ -47,7 +46,7 @@ def cuda():
 
 def check_sweep(command, stride, samples):
     """A slice of the sweep, and the worst inputs of the whole one. Returns the backends."""
-    worst_inputs = sorted({row["input"] for row in results.load()["accuracy"]["rows"]})
+    worst_inputs = sorted({row["input"] for row in sweep.load_record()})
     rows = sweep.sweep(command, stride, samples, worst_inputs)
     for row in rows:
         sixteen_bits = [1 if row["backend"] == "cuda-on-host" else 0.5, 1, 0.51]
@@ -139,3 +138,8 @@ def test_gpu_check_rehearsal(cuda):
 def test_the_fitting_script_yields_the_committed_coefficients():
     for path, text in fit.files().items():
         assert path.read_text() == text
+
+
+def test_a_sweep_keeps_the_record_of_instruction_sets_that_it_lacks():
+    record = [{"backend": "avx512", "ulps": 1}, {"backend": "avx2", "ulps": 2}]
+    assert sweep.merged(record, [new := {"backend": "avx2", "ulps": 3}]) == [new, record[0]]

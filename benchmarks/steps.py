@@ -1,0 +1,133 @@
+"""Training steps of whole models, with our GELU, with stock GELU and with ReLU."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+
+import tf_gelu
+from benchmarks import data
+from benchmarks.kernels import compiled
+from benchmarks.timing import Work
+from examples import pinn
+
+keras = tf.keras
+Model = tuple[Any, Any]  # a network and its inputs
+
+
+def blocks(rows: int, width: int, hidden: int, count: int, gated: bool = False) -> Model:
+    """Residual feed-forward blocks, as any library would write them."""
+    y = inputs = keras.Input((width,))
+    for _ in range(count):
+        activated = keras.layers.Dense(hidden, "gelu", use_bias=not gated)(y)
+        if gated:
+            activated *= keras.layers.Dense(hidden, use_bias=False)(y)
+        y += keras.layers.Dense(width)(activated)
+    return keras.Model(inputs, y), tf.constant(
+        data.array(rows * width, "float32").reshape(rows, -1)
+    )
+
+
+def from_hub(name: str, inputs: dict[str, Any] | tf.Tensor, **config: Any) -> Model:
+    """A keras-hub backbone: a pretrained one by its preset, or else a new one of this class."""
+    import keras_hub
+
+    if not config:
+        return keras_hub.models.Backbone.from_preset(f"hf://{name}"), inputs
+    return getattr(keras_hub.models, name)(**config), inputs
+
+
+def text(batch: int, *prefixes: str, segments: bool = False) -> dict[str, Any]:
+    tokens = tf.constant(np.random.default_rng(0).integers(1, 999, (batch, 128), np.int32))
+    inputs = {"segment_ids": 0 * tokens} if segments else {}
+    for prefix in prefixes or [""]:
+        inputs |= {f"{prefix}token_ids": tokens, f"{prefix}padding_mask": tf.ones_like(tokens)}
+    return inputs
+
+
+SMALL = {"num_layers": 4, "hidden_dim": 128}
+TEXT = {**SMALL, "vocabulary_size": 1000, "intermediate_dim": 512, "dropout": 0}
+MODELS: dict[str, Callable[[], Model]] = {
+    "3 narrow blocks": lambda: blocks(12544, 96, 384, 3),
+    "12 narrow blocks": lambda: blocks(3136, 96, 384, 12),
+    "6 BERT-wide blocks": lambda: blocks(512, 768, 3072, 6),
+    "4 gated blocks": lambda: blocks(2048, 256, 1024, 4, gated=True),
+    "Dense(512), inference": lambda: (
+        keras.layers.Dense(512, "gelu"),
+        tf.constant(data.array(2048 * 512, "float32").reshape(2048, 512)),
+    ),
+    "BERT": lambda: from_hub("BertBackbone", text(16, segments=True), num_heads=2, **TEXT),
+    "GPT-2": lambda: from_hub("GPT2Backbone", text(16), num_heads=2, **TEXT),
+    "ViT": lambda: from_hub(
+        "ViTBackbone",
+        tf.ones([16, 88, 88, 3]),
+        image_shape=(88, 88, 3),
+        patch_size=8,
+        num_heads=2,
+        mlp_dim=512,
+        **SMALL,
+    ),
+    "T5": lambda: from_hub(
+        "T5Backbone", text(8, "encoder_", "decoder_"), num_heads=2, activation="gelu", **TEXT
+    ),
+    "Gemma": lambda: from_hub(
+        "GemmaBackbone",
+        text(16),
+        num_query_heads=2,
+        num_key_value_heads=1,
+        head_dim=64,
+        **TEXT | {"intermediate_dim": 1024},
+    ),
+    "DistilBERT": lambda: from_hub("distilbert/distilbert-base-uncased", text(4)),
+    "distilgpt2": lambda: from_hub("distilbert/distilgpt2", text(4)),
+    "ViT-base": lambda: from_hub("google/vit-base-patch16-224", tf.ones([2, 224, 224, 3])),
+}
+
+
+def _activation(who: str) -> contextlib.AbstractContextManager[Any]:
+    """Changes what `tf.nn.gelu` is, and so what Keras's GELU is."""
+    if who == "relu":
+        return mock.patch.object(tf.nn, "gelu", lambda x, approximate=False: tf.nn.relu(x))
+    return tf_gelu.patch() if who == "ours" else contextlib.nullcontext()
+
+
+def step(who: str, how: str, model: str, policy: str) -> Work:
+    keras.mixed_precision.set_global_policy(policy)
+    keras.utils.set_random_seed(0)
+    if model == "differential equation":
+        work = compiled(pinn.Solver(keras.activations.gelu).step, how)
+    else:
+        network, inputs = MODELS[model]()
+        work = compiled(network if "inference" in model else _training(network), how, inputs)
+    with _activation(who):
+        work()  # a function keeps the GELU that it was traced with
+    return work
+
+
+def _training(network: Any) -> Callable[[Any], None]:
+    def train(inputs: Any) -> None:
+        with tf.GradientTape() as tape:
+            outputs = tf.nest.flatten(network(inputs))
+            loss = sum(tf.reduce_mean(tf.square(tf.cast(y, tf.float32))) for y in outputs)
+        weights = network.trainable_variables
+        for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+            if isinstance(gradient, tf.IndexedSlices):
+                weight.value.scatter_sub(tf.scalar_mul(1e-6, gradient))
+            else:
+                weight.assign_sub(1e-6 * gradient)
+
+    return train
+
+
+def peak_bytes(who: str, how: str, model: str, policy: str) -> int:
+    """What a step allocates at its peak, beyond the weights and the input: the median of five."""
+    work, peaks = step(who, how, model, policy), []
+    for _ in range(5):
+        tf.config.experimental.reset_memory_stats("CPU:0")
+        before = tf.config.experimental.get_memory_info("CPU:0")["current"]
+        work()
+        peaks.append(tf.config.experimental.get_memory_info("CPU:0")["peak"] - before)
+    return int(np.median(peaks))

@@ -1,0 +1,164 @@
+"""What is measured: each suite's cells and contenders. No cell appears in two suites."""
+
+import itertools
+import os
+import platform
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from benchmarks import data
+from benchmarks.timing import Contender, Workers
+from verify.machine import has_avx512
+from verify.reference import FORMS
+
+Cell = dict[str, Any]
+
+SIZES = [1 << 17, 3 << 18, 3 << 20, 1 << 25]
+SIZE = SIZES[2]
+TYPES = ["float32", "float64", "float16", "bfloat16"]
+ALL_THREADS = len(os.sched_getaffinity(0))
+# The machine's own instruction set comes first. On AVX-512, a second run keeps everyone to AVX2.
+ISAS = (
+    ["AVX-512", "AVX2"] if has_avx512() else ["AVX2" if platform.machine() == "x86_64" else "NEON"]
+)
+
+
+class Suite(NamedTuple):
+    cells: list[Cell]  # each has `isa` and `threads`, and then the arguments of the builders
+    measure: Callable[[Workers, Cell], dict[str, Any]]
+
+
+def cells(**choices: list[Any]) -> list[Cell]:
+    usual: dict[str, list[Any]] = {"isa": ISAS[:1], "threads": [1]}
+    choices = usual | choices
+    return [dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values())]
+
+
+def kernel_cells(**choices: list[Any]) -> list[Cell]:
+    usual: dict[str, list[Any]] = {
+        "isa": ISAS,
+        "threads": [1],
+        "inputs": ["normal"],
+        "size": [SIZE],
+    }
+    usual |= {"dtype": TYPES, "form": FORMS[:2], "backward": [False, True]}
+    return cells(**usual | choices)
+
+
+def in_process(process: str, builder: str, **named: tuple[str, ...]) -> dict[str, Contender]:
+    return {name: Contender(process, builder, arguments) for name, arguments in named.items()}
+
+
+STOCK = {"stock": ("stock", "graph"), "xla": ("stock", "xla")}
+KERNELS = {
+    **in_process(
+        "tensorflow", "kernels.kernel", ours=("ours", "eager"), relu=("relu", "eager"), **STOCK
+    ),
+    "torch": Contender("torch", "peers.torch_kernel"),
+    "onnxruntime": Contender("onnxruntime", "peers.onnx_kernel"),
+}
+# At the one size where they are reported, ours also runs in a graph and under XLA.
+TRACED = in_process(
+    "tensorflow", "kernels.kernel", ours_graph=("ours", "graph"), ours_xla=("ours", "xla")
+)
+FUSED = {
+    **in_process("tensorflow", "kernels.fused", ours=("ours", "graph"), xla=STOCK["xla"]),
+    **in_process(
+        "tensorflow", "kernels.fused", ours_eager=("ours", "eager"), composed=("composed", "eager")
+    ),
+    "torch": Contender("torch", "peers.torch_fused"),
+}
+STEPS = {"ours": ("ours", "graph"), "stock": ("stock", "graph"), "relu": ("relu", "graph")}
+
+
+def measure_kernels(workers: Workers, cell: Cell) -> dict[str, Any]:
+    headline = workers.threads == 1 and cell["size"] == SIZE and cell["inputs"] == "normal"
+    return workers.time(KERNELS | (TRACED if headline else {}), cell)
+
+
+def measure_entry_point(workers: Workers, cell: Cell) -> dict[str, Any]:
+    names = {who: (who,) for who in ("ours", "stock", "relu")}
+    return workers.time(in_process("onednn", "kernels.entry_point", **names), cell, rounds=15)
+
+
+def measure_step(workers: Workers, cell: Cell) -> dict[str, Any]:
+    timed = STEPS | ({"xla": STOCK["xla"]} if cell["model"] == "differential equation" else {})
+    memory = in_process("memory", "steps.peak_bytes", **STEPS)
+    return {
+        **workers.time(in_process("onednn", "steps.step", **timed), cell, rounds=15),
+        "bytes": {name: workers.evaluate(contender, cell) for name, contender in memory.items()},
+    }
+
+
+def measure_export(workers: Workers, cell: Cell) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {who: (f"{folder}/{who}",) for who in ("ours", "stock")}
+        for who, path in paths.items():
+            workers.evaluate(Contender("tensorflow", "kernels.export", (who, *path)), cell)
+        return workers.time(in_process("no plugin", "exports.run", **paths), cell, rounds=21)
+
+
+def measure_errors(workers: Workers, cell: Cell) -> dict[str, Any]:
+    ulps = {}
+    for name in ("ours", "stock", "torch", "onnxruntime"):
+        if workers.can_run(kernel := KERNELS[name]):
+            arguments = (*kernel.builder.split("."), *kernel.arguments)
+            ulps[name] = workers.evaluate(
+                Contender(kernel.process, "peers.errors", arguments), cell
+            )
+    return {"ulps": ulps}
+
+
+def step_cells(*models: str, policies: tuple[str, ...] = ("float32",)) -> list[Cell]:
+    return cells(threads=[ALL_THREADS], model=list(models), policy=list(policies))
+
+
+BOTH = ("float32", "mixed_bfloat16")
+CONSUMERS = ["TensorFlow", "TensorFlow, fine-tuning", "TFLite", "OpenVINO", "ONNX Runtime"]
+FUSED_CELL: dict[str, list[Any]] = {"isa": ISAS, "dtype": ["float32", "bfloat16"], "size": [SIZE]}
+SUITES = {
+    "kernels": Suite(
+        kernel_cells(threads=[1, ALL_THREADS], size=SIZES) + kernel_cells(form=["quick"]),
+        measure_kernels,
+    ),
+    "inputs": Suite(
+        kernel_cells(inputs=["trained"])
+        + kernel_cells(inputs=list(data.INPUTS)[2:], dtype=["float32"], form=["none"]),
+        measure_kernels,
+    ),
+    "fused": Suite(
+        cells(**FUSED_CELL, op=["geglu", "bias_gelu"], form=FORMS, columns=[3072])
+        + cells(**FUSED_CELL, op=["bias_gelu"], form=["none"], columns=[1, 3, 96]),
+        lambda workers, cell: workers.time(FUSED, cell),
+    ),
+    "entry points": Suite(
+        cells(
+            entry=["eager", "eager, under `patch()`", "`tf.function`", "Keras layer"],
+            size=[1 << 10, 5 << 20],
+        ),
+        measure_entry_point,
+    ),
+    "steps": Suite(
+        step_cells(
+            "3 narrow blocks",
+            "12 narrow blocks",
+            "6 BERT-wide blocks",
+            "4 gated blocks",
+            policies=BOTH,
+        )
+        + step_cells("Dense(512), inference", "differential equation"),
+        measure_step,
+    ),
+    "exports": Suite(
+        cells(threads=[ALL_THREADS], consumer=CONSUMERS, form=FORMS[:2], dtype=["float32"])
+        + cells(threads=[ALL_THREADS], consumer=CONSUMERS[:1], form=FORMS[:2], dtype=["bfloat16"]),
+        measure_export,
+    ),
+    "errors": Suite(cells(form=FORMS[:2]), measure_errors),
+}
+# These need `pip install --group models`, and the second downloads from huggingface.co.
+OPTIONAL_SUITES = {
+    "hub": Suite(step_cells("BERT", "GPT-2", "ViT", "T5", "Gemma", policies=BOTH), measure_step),
+    "pretrained": Suite(step_cells("DistilBERT", "distilgpt2", "ViT-base"), measure_step),
+}

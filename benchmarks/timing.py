@@ -1,0 +1,141 @@
+"""Times contenders in interleaved rounds, each library in a process of its own."""
+
+import concurrent.futures
+import importlib
+import importlib.util
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from unittest import mock
+
+Work = Callable[[], object]
+
+ENVIRONMENT = {
+    # With glibc's defaults a large output is page-faulted afresh on every call, for everyone.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+    "MALLOC_ARENA_MAX": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+PROCESSES = {
+    "tensorflow": {"TF_ENABLE_ONEDNN_OPTS": "0"},
+    "onednn": {"TF_ENABLE_ONEDNN_OPTS": "1"},
+    "no plugin": {"TF_ENABLE_ONEDNN_OPTS": "1"},  # its builders must not import tf_gelu
+    "memory": {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_CPU_ALLOCATOR_USE_BFC": "true"},
+    "torch": {},
+    "onnxruntime": {},
+}
+AVX2_ONLY = {
+    "TF_GELU_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+
+class Contender(NamedTuple):
+    """`builder(*arguments, **cell)` gives the work to time, or None if it cannot do that cell."""
+
+    process: str
+    builder: str  # module.function within this package
+    arguments: tuple[Any, ...] = ()
+
+
+_work: dict[str, Work | None] = {}  # in a worker process: what it has been told to prepare
+
+
+def _confine(threads: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
+
+
+def _build(contender: Contender, cell: dict[str, Any]) -> Any:
+    module, function = contender.builder.split(".")
+    builder = getattr(importlib.import_module(f"benchmarks.{module}"), function)
+    return builder(*contender.arguments, **cell)
+
+
+def _prepare(name: str, contender: Contender, cell: dict[str, Any]) -> bool:
+    _work[name] = work = _build(contender, cell)
+    if work:
+        work()  # traces and compiles
+    return work is not None
+
+
+def _forget() -> None:
+    _work.clear()
+
+
+def _calls(work: Work, seconds: float) -> list[float]:
+    """The times of as many calls as it takes to fill `seconds`."""
+    times, start = list[float](), time.perf_counter()
+    while (now := time.perf_counter()) - start < seconds:
+        work()
+        times.append(time.perf_counter() - now)
+    return times
+
+
+def _round(name: str) -> float:
+    """The median call. The warm-up fills the caches, and outlasts a rival's spinning threads."""
+    work = _work[name]
+    assert work
+    warm_up = _calls(work, 0.015)
+    # A call that takes this long has nothing left in the caches to find.
+    return statistics.median(warm_up if warm_up[0] > 0.1 else _calls(work, 0.015))
+
+
+class Workers:
+    """Processes that share the same `threads` cores, and are kept to AVX2 if `capped`."""
+
+    def __init__(self, threads: int, capped: bool) -> None:
+        self.threads, self.capped = threads, capped
+        self._pools: dict[str, concurrent.futures.Executor] = {}
+
+    def _in(self, process: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        if process not in self._pools:
+            spawn = multiprocessing.get_context("spawn")
+            self._pools[process] = concurrent.futures.ProcessPoolExecutor(
+                1, spawn, _confine, (self.threads,)
+            )
+        environment = ENVIRONMENT | PROCESSES[process] | (AVX2_ONLY if self.capped else {})
+        environment |= dict.fromkeys(
+            ["TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"], str(self.threads)
+        )
+        with mock.patch.dict(os.environ, environment):  # the process starts at the first call
+            return self._pools[process].submit(function, *arguments).result()
+
+    def can_run(self, contender: Contender) -> bool:
+        if contender.process == "onnxruntime" and self.capped:  # it cannot be kept to AVX2
+            return False
+        optional = contender.process in ("torch", "onnxruntime")
+        return not optional or bool(importlib.util.find_spec(contender.process))
+
+    def evaluate(self, contender: Contender, cell: dict[str, Any]) -> Any:
+        return self._in(contender.process, _build, contender, cell)
+
+    def time(
+        self, contenders: dict[str, Contender], cell: dict[str, Any], rounds: int = 5
+    ) -> dict[str, dict[str, float]]:
+        """Each contender's median over the rounds, and its interquartile range as a share of it."""
+        times: dict[str, list[float]] = {
+            name: []
+            for name, c in contenders.items()
+            if self.can_run(c) and self._in(c.process, _prepare, name, c, cell)
+        }
+        for _ in range(rounds):
+            for name, measured in times.items():
+                measured.append(self._in(contenders[name].process, _round, name))
+        for process in self._pools:
+            self._in(process, _forget)
+        quartiles = {n: statistics.quantiles(t, method="inclusive") for n, t in times.items()}
+        return {
+            "seconds": {name: float(f"{q[1]:.4g}") for name, q in quartiles.items()},
+            "spread": {name: round((q[2] - q[0]) / q[1], 2) for name, q in quartiles.items()},
+        }
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.shutdown()
