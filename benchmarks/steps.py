@@ -1,6 +1,7 @@
 """Training steps of whole models, with our GELU, with stock GELU and with ReLU."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -122,12 +123,16 @@ def _training(network: Any) -> Callable[[Any], None]:
     return train
 
 
-def peak_bytes(who: str, how: str, model: str, policy: str) -> int:
-    """What a step allocates at its peak, beyond the weights and the input: the median of five."""
-    work, peaks = step(who, how, model, policy), []
-    for _ in range(5):
+def peak_bytes(model: str, policy: str) -> dict[str, int]:
+    """What each contender's step allocates at its peak, beyond the weights and the input.
+
+    That varies with the order in which ops happen to run, so this is a median of interleaved steps.
+    """
+    steps = {who: step(who, "graph", model, policy) for who in ("ours", "stock", "relu")}
+    peaks: dict[str, list[int]] = {who: [] for who in steps}
+    for _, who in itertools.product(range(9), steps):
         tf.config.experimental.reset_memory_stats("CPU:0")
         before = tf.config.experimental.get_memory_info("CPU:0")["current"]
-        work()
-        peaks.append(tf.config.experimental.get_memory_info("CPU:0")["peak"] - before)
-    return int(np.median(peaks))
+        steps[who]()
+        peaks[who].append(tf.config.experimental.get_memory_info("CPU:0")["peak"] - before)
+    return {who: int(np.median(measured)) for who, measured in peaks.items()}

@@ -84,10 +84,9 @@ def measure_entry_point(workers: Workers, cell: Cell) -> dict[str, Any]:
 
 def measure_step(workers: Workers, cell: Cell) -> dict[str, Any]:
     timed = STEPS | ({"xla": STOCK["xla"]} if cell["model"] == "differential equation" else {})
-    memory = in_process("memory", "steps.peak_bytes", **STEPS)
     return {
         **workers.time(in_process("onednn", "steps.step", **timed), cell, rounds=15),
-        "bytes": {name: workers.evaluate(contender, cell) for name, contender in memory.items()},
+        "bytes": workers.evaluate(Contender("memory", "steps.peak_bytes"), cell),
     }
 
 
