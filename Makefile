@@ -5,7 +5,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --quiet
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
 CPP := $(shell find cc examples verify tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
-.PHONY: demo test test-gpu lint benchmark build
+.PHONY: demo test test-gpu test-no-library lint benchmark build
 
 # TensorFlow's start-up messages, which no log level silences fully, are shown only after a failure.
 demo: build
@@ -13,6 +13,14 @@ demo: build
 
 test: build
 	$(PYTEST)
+
+# The Python tests, on a copy of the package that has no library and so runs stock ops.
+test-no-library: .venv/ready
+	rm -rf build/no-library && mkdir -p build/no-library
+	cp -r tf_gelu tests verify tools build_support benchmarks examples docs *.md pyproject.toml \
+	  build/no-library
+	rm -f build/no-library/tf_gelu/*.so
+	cd build/no-library && TF_GELU_TEST_NO_LIBRARY=1 ../../$(PYTEST) -m 'not (kernels or native or slow)'
 
 # Stops before the tests unless a kernel ran on a GPU.
 test-gpu: export TF_GELU_CUDA := 1
@@ -42,5 +50,6 @@ build: .venv/ready
 	@$(PYTHON) -m venv .venv
 	@$(PIP_INSTALL) --upgrade pip
 	@$(PIP_INSTALL) --group tensorflow --group build --group test --group lint
+	@$(PIP_INSTALL) --no-deps --group test-no-deps
 	@TF_GELU_KERNELS=0 $(PIP_INSTALL) --editable .
 	@touch $@

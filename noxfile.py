@@ -49,7 +49,8 @@ def train_outside_checkout(session: nox.Session, runs_on: str = "kernels") -> No
 def tests(session: nox.Session, tensorflow: str) -> None:
     """`pip install .` beside one TensorFlow, which it must leave alone; then the tests."""
     install_tensorflow(session, tensorflow, *nox.project.dependency_groups(PROJECT, "test"))
-    session.install("--no-deps", f"tf_keras=={tensorflow}.*")
+    pinned = nox.project.dependency_groups(PROJECT, "test-no-deps")
+    session.install("--no-deps", f"tf_keras=={tensorflow}.*", *pinned)
     install_beside_tensorflow(session, ".")
 
     # The tests run in a folder that has no tf_gelu, so that they import the installed one.

@@ -51,7 +51,7 @@ def has_kernels():
 
 
 def pytest_runtest_setup(item):
-    """`nox -s no_library` sets this variable. Without it a missing library fails the tests."""
+    """`make test-no-library` sets this variable. Without it a missing library fails the tests."""
     if os.environ.get("TF_GELU_TEST_NO_LIBRARY"):
         assert _library.module is None
         if item.get_closest_marker("kernels"):

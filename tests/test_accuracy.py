@@ -10,7 +10,7 @@ import tf_gelu
 from tests.helpers import gelu_derivatives, normal
 from verify import reference
 
-pytestmark = pytest.mark.usefixtures("device")
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("device")]
 LIMITS = [4, 4, 8]  # ULPs of value, slope and curvature
 
 
@@ -107,10 +107,11 @@ def test_non_finite_upstream_gradient_survives(form, dtype):
     st.sampled_from(reference.FORMS),
     st.sampled_from(reference.TYPES),
     st.integers(0, 299_000),
-    st.integers(1, 300),
+    st.integers(1, 3000),
+    st.sampled_from([2.5, 8, 30]),  # which makes the tail rare, common or usual
 )
-def test_bits_do_not_depend_on_position_size_or_thread(form, dtype, start, size):
-    x = normal(300_000, dtype=dtype, scale=8)  # large enough for the pool, and into the tail
+def test_bits_do_not_depend_on_position_size_or_thread(form, dtype, start, size, scale):
+    x = normal(300_000, dtype=dtype, scale=scale)  # large enough for the thread pool
     whole, part = gelu_derivatives(x, form, 2), gelu_derivatives(x[start : start + size], form, 2)
     for a, b in zip(whole, part, strict=True):
         assert a.numpy()[start : start + size].tobytes() == b.numpy().tobytes()

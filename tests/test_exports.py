@@ -90,6 +90,15 @@ def test_stored_saved_model():
         np.testing.assert_allclose(results, expected, rtol=1e-5, atol=1e-6)
 
 
+def test_stored_saved_model_without_guards():
+    """Its tags lack the optional attributes: one follows a product, and patch_saved_model made one."""
+    model, results = tf.saved_model.load(str(FIXTURES / "saved_model_unguarded")), []
+    assert_fused(lambda: results.extend(model.call(X)), "Gelu")
+    np.testing.assert_allclose(
+        results, [reference.derivative(f, X) for f in ("none", "tanh")], 1e-6
+    )
+
+
 def test_stored_keras_file():
     """Written by tf_gelu 0.1.0: the three functions as activations, and both layers."""
     got = tf.keras.models.load_model(FIXTURES / "model.keras")(X)

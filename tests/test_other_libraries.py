@@ -1,10 +1,23 @@
-"""tf_gelu beside the libraries that users run it with. Each program gets a fresh process."""
+"""tf_gelu beside the libraries that users run it with."""
 
+import re
+from unittest import mock
+
+import numpy as np
 import pytest
+import tensorflow as tf
 
-from tests.helpers import ROOT, python
+import tf_gelu
+from tests.helpers import ROOT, normal, python
 
 FIXTURES = ROOT / "tests/fixtures"
+
+
+def recipe(word):
+    """The one snippet of docs/recipes.md that has this word."""
+    snippets = re.findall(r"```py\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+    (snippet,) = (snippet for snippet in snippets if word in snippet)
+    return snippet
 
 
 def test_layers_follow_the_keras_that_transformers_chooses():
@@ -21,6 +34,15 @@ def test_layers_follow_the_keras_that_transformers_chooses():
         config = BertConfig(9, 4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4)
         TFBertModel(config).compile(tf.keras.optimizers.Adam())
 
+        exec(sys.argv[2])
+        from transformers import CLIPTextConfig, TFCLIPTextModel
+        config = CLIPTextConfig(9, 4, 4, 4, num_hidden_layers=2, num_attention_heads=1)
+        clip = TFCLIPTextModel(config)
+        clip.build()
+        with tf_gelu.count_kernels() as counts:
+            clip(tf.constant([[1, 2]]))
+        assert counts == {"Gelu": 2} or not tf_gelu._library.module, counts
+
         model = tf.keras.Sequential([tf.keras.Input((1,)), GELU(), tf_gelu.GELU(True)])
         assert all(type(layer) is tf_gelu.GELU for layer in model.layers)
         expected = reference.derivative("tanh", reference.derivative("none", 1))
@@ -30,11 +52,54 @@ def test_layers_follow_the_keras_that_transformers_chooses():
         assert all(isinstance(layer, keras.Layer) for layer in stored.layers)
         """,
         FIXTURES / "model.keras",
+        recipe("ACT2FN"),
     )
 
 
+def test_the_recipe_for_clip_in_keras_hub(has_kernels, monkeypatch):
+    keras_hub = pytest.importorskip("keras_hub", reason="needs `pip install --group models`")
+    from keras_hub.src.models.clip import clip_layers
+
+    def encode():
+        tf.keras.utils.set_random_seed(0)
+        return keras_hub.models.CLIPTextEncoder(9, 4, 4, 2, 1, 4)(
+            {"token_ids": tf.constant([[1, 2]])}
+        )
+
+    expected = encode()
+    monkeypatch.setattr(clip_layers, "quick_gelu", clip_layers.quick_gelu)  # restores it afterwards
+    exec(recipe("clip_layers"), {"tf_gelu": tf_gelu})
+    with tf_gelu.count_kernels() as counts:
+        np.testing.assert_allclose(encode(), expected, atol=1e-5)
+    assert counts["Gelu"] == 2 * has_kernels
+
+
+def test_the_recipe_for_files_that_name_addons(tmp_path):
+    """Stand-ins write the names and the configuration that TensorFlow Addons wrote."""
+    register = tf.keras.utils.register_keras_serializable("Addons")
+
+    class GELU(tf.keras.layers.Layer):
+        def call(self, x):
+            return gelu(x)
+
+        def get_config(self):
+            return super().get_config() | {"approximate": True}
+
+    def gelu(x):
+        return tf.nn.gelu(x, approximate=True)
+
+    with mock.patch.dict(tf.keras.utils.get_custom_objects()):
+        layers = [tf.keras.layers.Dense(3, register(gelu)), register(GELU)()]
+        original = tf.keras.Sequential([tf.keras.Input((3,)), *layers])
+        original.save(tmp_path / "old.keras")
+    names = {"tf": tf, "tf_gelu": tf_gelu, "path": tmp_path / "old.keras"}
+    exec(recipe("Addons>"), names)
+    dense, layer = names["model"].layers
+    assert (dense.activation, type(layer)) == (tf_gelu.gelu_tanh, tf_gelu.GELU)
+    np.testing.assert_allclose(names["model"](normal(5, 3)), original(normal(5, 3)), atol=1e-6)
+
+
 def test_pruning_and_the_quantization_recipe():
-    recipe = (ROOT / "docs/api.md").read_text().partition("```py\n")[2].partition("```")[0]
     python(
         """
         import sys, numpy as np, tensorflow as tf, tf_gelu
@@ -61,7 +126,7 @@ def test_pruning_and_the_quantization_recipe():
         producers = [op.inputs[0].name for op in graph.get_operations() if "FakeQuant" in op.type]
         assert any("Gelu/tag" in name for name in producers), producers
         """,
-        recipe,
+        recipe("quantize_apply"),
     )
 
 

@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 
 from tests.helpers import finish, python, start_python
-from tf_gelu import _runtime
+from tf_gelu import _library, _runtime
 
-PYTEST = "import sys, pytest; sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', sys.argv[1]]))"
-LOWER = {"avx512": ["avx2", "sse2"], "avx2": ["sse2"]}.get(_runtime.instruction_set(), [])
+PYTEST = "import sys, pytest; sys.exit(pytest.main(['-p', 'no:cacheprovider', *sys.argv[1:]]))"
+INSTRUCTION_SET = _runtime.instruction_set() if _library.module else None
+LOWER = {"avx512": ["avx2", "sse2"], "avx2": ["sse2"]}.get(INSTRUCTION_SET, [])
 
 
 @pytest.mark.parametrize("name", LOWER)
 def test_accuracy_on_lower_instruction_sets(name):
     check = f"from tf_gelu import _runtime; assert _runtime.instruction_set() == '{name}'; "
-    assert " passed" in python(check + PYTEST, "tests/test_accuracy.py", TF_GELU_ISA=name)
+    tests = ["tests/test_accuracy.py", "tests/test_fused.py", "-k", "accuracy or eager"]
+    assert " passed" in python(check + PYTEST, *tests, TF_GELU_ISA=name)
 
 
 def test_legacy_keras():
@@ -25,6 +27,7 @@ def test_legacy_keras():
     assert " passed" in python(check + PYTEST, "tests/test_keras.py", TF_USE_LEGACY_KERAS="1")
 
 
+@pytest.mark.kernels
 def test_import_is_quiet_and_the_report_is_complete():
     output = python(
         """
@@ -87,6 +90,7 @@ def weights(output):
     return json.loads(line.removeprefix("weights"))
 
 
+@pytest.mark.kernels
 def test_strategies_train_to_the_same_weights():
     alone = weights(python(TRAIN, "alone"))
     assert weights(python(TRAIN, "alone")) == alone
@@ -107,6 +111,7 @@ def test_strategies_train_to_the_same_weights():
             worker.kill()
 
 
+@pytest.mark.kernels
 def test_the_thread_count_does_not_change_a_bit():
     code = """
         import hashlib, tensorflow as tf, tf_gelu

@@ -92,8 +92,8 @@ def _erfc_without_erf(make: _Builder, z: str) -> str:
     center, *coefficients = MILLS_RATIO["float64"]
     v = make("Div", math.sqrt(8), make("Add", make("Abs", z), math.sqrt(8)))
     t = make("Sub", 1 - center, v)
-    polynomial = functools.reduce(
-        lambda total, c: make("Add", make("Mul", total, t), c), reversed(coefficients)
+    polynomial: Any = functools.reduce(
+        lambda total, c: make("Add", make("Mul", total, t), c), list[Any](reversed(coefficients))
     )
     ratio = make("Mul", v, make("Add", make("Mul", make("Sub", 1, v), polynomial), 0.5))
     tail = make("Mul", make("Mul", make("Exp", make("Neg", make("Mul", z, z))), ratio), 2)

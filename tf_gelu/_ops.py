@@ -129,7 +129,7 @@ class BiasGeluGrad(Op):
         return [tf.cast(result, operands[0].dtype) for result in (dx, sum_rows(dx, first_axis=1))]
 
 
-OPS: dict[str, Op] = {op.__name__: op() for op in Op.__subclasses__()}  # type: ignore[abstract]
+OPS: dict[str, Op] = {op.__name__: op() for op in Op.__subclasses__()}
 
 gelu, gelu_grad, gelu_grad_grad = OPS["Gelu"], OPS["GeluGrad"], OPS["GeluGradGrad"]
 geglu, geglu_grad = OPS["Geglu"], OPS["GegluGrad"]

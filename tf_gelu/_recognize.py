@@ -28,13 +28,17 @@ _TRANSCENDENTAL: dict[str, Callable[..., Any]] = {
     "Sigmoid": lambda z: 1 / (1 + np.exp(-z)),
     "Tanh": np.tanh,
 }
-_SMOOTH = _TRANSCENDENTAL | {
+_SMOOTH: dict[str, Any] = _TRANSCENDENTAL | {
     **dict.fromkeys(["Add", "AddV2"], np.add),
     **dict.fromkeys(["Div", "RealDiv"], np.divide),
     **{"Identity": np.positive, "Mul": np.multiply, "Neg": np.negative, "Sub": np.subtract},
     **{"Pow": np.power, "Reciprocal": np.reciprocal, "Square": np.square},
 }
-_ON_CONSTANTS = _SMOOTH | {"Cast": np.positive, "Sqrt": np.sqrt, "Rsqrt": lambda x: x**-0.5}
+_ON_CONSTANTS: dict[str, Any] = _SMOOTH | {
+    "Cast": np.positive,
+    "Sqrt": np.sqrt,
+    "Rsqrt": lambda x: x**-0.5,
+}
 
 
 class Match(NamedTuple):

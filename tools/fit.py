@@ -22,7 +22,7 @@ QUICK_RATE = mp.mpf("1.702")
 
 @dataclasses.dataclass(frozen=True)
 class Precision:
-    """How long the fits of one working precision are, and how far they reach."""
+    """The number of terms and the range of each polynomial, for one working precision."""
 
     name: str
     real: str
@@ -167,7 +167,7 @@ def pieces(cdf: Function, per_unit: int, terms: int, for_bfloat16: bool = False)
     def piece(order: int, middle: mp.mpf) -> list[mp.mpf]:
         low, high = max(middle - half_width, 0), min(middle + half_width, mp.mpf(31) / per_unit)
         allowed = {a: at(a, order)[1] / 1024 for a in chebyshev_points(low, high, 5 * terms)}
-        # So short a polynomial rounds every bfloat16 correctly only if it aims at the close calls.
+        # An input whose result lies near a rounding boundary is allowed only so much error.
         for a in (a for a in bfloat16_inputs if for_bfloat16 and low <= a <= high):
             y = at(a, order)[0]
             on_both_sides = [y, a - y] if order == 0 else [1 - y]

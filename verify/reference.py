@@ -88,14 +88,13 @@ def ulps(got: Any, form: str, x: Any, order: int) -> np.ndarray:
     return np.where(same, 0, np.nan_to_num(error, nan=np.inf))
 
 
-def inputs(dtype: DTypeLike, count: int = 200_000) -> np.ndarray:
+def inputs(dtype: Any, count: int = 200_000) -> np.ndarray:
     """Every value of a 16-bit type; otherwise the tails, the core and random bit patterns."""
-    dtype = np.dtype(dtype)
-    if dtype.itemsize == 2:
+    if np.dtype(dtype).itemsize == 2:
         return np.arange(1 << 16, dtype=np.uint16).view(dtype)
     random = np.random.default_rng(0)
-    edges = [4, 16, 70] if dtype == np.float32 else [4, 40, 450]
+    edges = [4, 16, 70] if np.dtype(dtype) == np.float32 else [4, 40, 450]
     parts = [random.uniform(-edge, edge, count // 4).astype(dtype) for edge in edges]
-    parts.append(np.frombuffer(random.bytes(count // 4 * dtype.itemsize), dtype))
+    parts.append(np.frombuffer(random.bytes(count // 4 * np.dtype(dtype).itemsize), dtype))
     parts.append(np.finfo(dtype).tiny * np.array([0, 0.5, 1, 1.5, 2, 3, -1.5, -3], dtype))
     return np.concatenate(parts)

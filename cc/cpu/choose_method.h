@@ -20,7 +20,7 @@ template <class E>
 auto FastestMethod() {
   using Formula = typename E::Formula;
 #ifdef __AVX512F__
-  // Rows are bound by their loads, so wider vectors speed up only the other methods. The tail of
+  // Rows are limited by their loads, so wider vectors speed up only the other methods. The tail of
   // the tanh form falls too steeply for 32 pieces.
   if constexpr (E::kType == Type::kFloat64 || E::kForm == Form::kTanh) {
     return Direct<Formula>{};

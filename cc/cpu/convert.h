@@ -1,4 +1,4 @@
-// Moves one register's worth of elements between memory and the type that formulas compute in.
+// Moves vectors between memory and the type that formulas compute in.
 #pragma once
 
 #include "cc/cpu/lanes.h"
@@ -68,7 +68,7 @@ auto Load(const char* source) {
 }
 
 // Leaves x, rounded to the nearest bfloat16 with ties to even, in the upper half of each word. A
-// NaN that bfloat16 operands gave has no low bits set, so the carry cannot spoil it.
+// NaN that bfloat16 operands gave has no low bits set, so rounding leaves it a NaN.
 inline Words RoundToBfloat16(Floats x) { return Words(x) + 0x7fff + (Words(x) >> 16 & 1); }
 
 // Rounds to the nearest, ties to even.

@@ -91,8 +91,8 @@ R FusedMultiplyAdd(R a, R b, R c) {
 }
 #endif
 
-// A formula is one long chain of dependent operations. Taking several registers through it side by
-// side keeps the processor busy while each waits.
+// Several vector registers that act as one wide vector. A formula is one long chain of dependent
+// operations, and running several chains side by side hides the latency of each.
 template <class Real, int kRegisterCount>
 struct Lanes {
   using R = Register<Real>;
@@ -136,7 +136,7 @@ struct Lanes {
   }
 
   friend Lanes ReluPlus(Lanes x, Lanes a, Lanes b) {
-    // Without FMA the product is flushed by itself, so x must go too wherever x/2 is subnormal.
+    // Without FMA a subnormal product, -x/2, is flushed to zero, and the sum would come out as x.
     constexpr Real kTiny = 2 * std::numeric_limits<Real>::min();
     return MulAdd(a, b, Map([](R x) { return kHasFma ? Max(R{}, x) : x < kTiny ? R{} : x; }, x));
   }

@@ -64,7 +64,8 @@ void StoreRounded(double x, Type type, char* target) {
   } else if (type == Type::kFloat32) {
     Store<Type::kFloat32>(Floats{float(x)}, stored);
   } else {
-    // Rounding to odd on the way keeps the second rounding from meeting a false tie.
+    // Rounding to float32 and then to 16 bits could err twice. Round-to-odd in the first step
+    // cannot.
     Words odd = Words(Floats{float(x)});
     if (std::isfinite(x) && float(x) != x)
       odd = (odd - (std::abs(float(x)) > std::abs(x) ? 1 : 0)) | 1;

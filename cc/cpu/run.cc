@@ -12,22 +12,22 @@ namespace tf_gelu::cpu {
 namespace {
 
 constexpr int64_t kTaskSize = 1 << 15;
-constexpr int64_t kSmallCall = 1 << 17;  // takes about as long as waking another thread
+constexpr int64_t kSmallCall = 1 << 17;  // less work than it takes to wake another thread
 constexpr int64_t kMinWidth = 2048;
 constexpr int64_t kLargestBlock = 64;  // of any method
 constexpr int64_t kMinRowsPerBand = 32;
 constexpr int64_t kMaxBands = 256;
 
-// The elements as rows under one copy of the bias; without a bias, one long row. A short bias is
-// repeated so that rows fill the vectors. A task takes one segment of the rows of one band, and
-// each band has its own partial sums. All of this depends on the shape alone.
+// Views the elements as rows that are as long as the bias, or as one long row if there is none. A
+// short bias is repeated so that rows fill the vectors. A task takes one segment of the rows of one
+// band, and each band has its own partial sums. All of this depends on the shape alone.
 struct Grid {
   int64_t width, rows_per_band, bands, segments;
 
   explicit Grid(const Call& call) {
     width = call.count;
     if (call.signature().bias) {
-      // Whole blocks are faster than a padded rest, so a short row is repeated until it has none.
+      // A row of whole blocks is faster, since it leaves no remainder to pad.
       const int64_t whole_blocks = std::lcm(call.columns, kLargestBlock);
       const int64_t unit = whole_blocks <= kMinWidth ? whole_blocks : call.columns;
       width = std::min(width, unit * CeilDivide(kMinWidth, unit));

@@ -14,7 +14,7 @@ int64_t SumCount(const Call& call);
 // Returns null, or the text of a launch error.
 const char* Launch(const Call& call, void* stream);
 
-// Why this build cannot run on the given card and what mends that; empty if it can.
+// Why this build cannot run on the given card and the remedy; empty if it can.
 std::string WhyUnusable(int ordinal);
 
 }  // namespace tf_gelu::cuda

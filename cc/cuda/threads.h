@@ -21,7 +21,8 @@ inline constexpr int64_t kBiasThreads = 1 << 17;
 inline constexpr int64_t kRowsPerSum = 32;
 
 // Thread i computes packs i, i + threads, ... of kWidth elements. With a bias, `threads` packs are
-// a whole number of rows, so a thread stays in its columns and keeps their bias and sums at hand.
+// a whole number of rows, so a thread stays in its columns and keeps their bias and sums in
+// registers.
 template <class E, int kWidth>
 struct MapThread {
   using Real = typename E::Real;
@@ -95,8 +96,8 @@ struct MapThread {
   }
 };
 
-// Thread i adds sums i, i + threads, ... in a fixed order, with no atomics. One row left is the
-// result.
+// Thread i adds sums i, i + threads, ... in a fixed order, with no atomics. When only one row of
+// sums is left, that is the result.
 template <Type kType>
 struct SumThread {
   Call call;

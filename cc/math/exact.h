@@ -1,15 +1,13 @@
 // The exact form, x Φ(x).
 //
-// With a = |x| and s = a / (map_rate a + 1/2), which maps every a to a short interval:
+// With a = |x| and s = a / (kMapRate a + 1/2), which maps every a to a short interval:
 //   value      max(x, 0) - a Φ(-a)   a Φ(-a) = s/4            exp(-(a² + s V(s)) / 2)
 //   slope      D or 1 - D            D       = (1 - a/root)/2 exp(-(a² + s S(s)) / 2)
 //   curvature  (2 - a²) φ(a)
+// Here root is where the slope at -a is zero, and φ is the normal density.
 // The polynomials V and S stand in the exponent, where their rounding errors do little harm.
 //
-// Worst errors in ULPs on any instruction set (float64: of samples), from `python -m verify.sweep`:
-//                  value                   slope                   curvature
-//   float32        2.51 at -0.33701533     3.05 at -4.5420904      2.91 at -7.2025375
-//   float64        3.04 at -8.54426674     2.70 at -34.0799124     2.92 at -10.1589866
+// docs/accuracy.md lists the worst errors.
 #pragma once
 
 #include "cc/math/exp.h"
@@ -49,6 +47,7 @@ struct Exact {
     return {std::erfc(a * std::sqrt(Wide{0.5})) / 2,
             std::exp(-a * a / 2) / std::sqrt(2 * std::acos(Wide{-1}))};
   }
+  // How many rows cover a step of 1 in a, and the a at which the rows end.
   static constexpr int kRowsPerUnit = sizeof(Real) == 4 ? 128 : 64;
   static constexpr Real kRowsEnd = sizeof(Real) == 4 ? C::kLimit : 9;
 
@@ -58,7 +57,7 @@ struct Exact {
     return Divide<P>(a, MulAdd(a, C::kMapRate, Real{0.5}));
   }
 
-  // factor * exp(-(a² + s * correction) / 2), scaled.
+  // factor * exp(-(a² + s * correction) / 2), times 2^kScaleExponent.
   template <class V>
   static TF_GELU_INLINE V Gaussian(V factor, V a, V s, V correction) {
     const auto e = Exp<P, C>(a, a, s, correction);

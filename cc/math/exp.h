@@ -1,4 +1,4 @@
-// The one exponential behind every form and derivative.
+// The exponential that all the formulas in this folder use.
 //
 // P is a precision from coefficients.h, C the constants of a form in it, and V a number or a
 // vector.
@@ -8,7 +8,7 @@
 
 namespace tf_gelu {
 
-// Powers of two are carried times 2^kScaleExponent, and the last operation of a formula multiplies
+// Powers of two are scaled by 2^kScaleExponent, and the last operation of a formula multiplies
 // by kUnscale. So no intermediate is subnormal, and the far tail rounds to zero without a branch.
 template <class Real>
 constexpr int kScaleExponent = sizeof(Real) == 4 ? 64 : 256;
@@ -24,7 +24,7 @@ TF_GELU_INLINE V Polynomial(V x) {
   if constexpr (kFirst + kStride >= kSize) {
     return c;
   } else if constexpr (kSize > 7 && kFirst == 2 && kStride == 1) {
-    // The small terms of a long polynomial run as two chains, even and odd, to halve the wait.
+    // The higher terms are split into even and odd powers, which the processor runs in parallel.
     return MulAdd(Polynomial<kCoefficients, 3, 2>(x * x), x,
                   Polynomial<kCoefficients, 2, 2>(x * x));
   } else {
@@ -48,8 +48,8 @@ struct Exponential {
   V expm1;  // exp(rate * r) - 1
 };
 
-// Splits y = u * v + s * t into n * step + r, where one step doubles or halves exp(rate * y).
-// Rounding y first would cost the tail up to 100 ULP, so neither product is rounded.
+// Range reduction: splits y = u * v + s * t into n * step + r, where one step doubles or halves
+// exp(rate * y). Rounding y first would cost the tail up to 100 ULP, so neither product is rounded.
 template <class P, class C, class V>
 TF_GELU_INLINE Exponential<V> Exp(V u, V v, V s, V t) {
   using Real = typename P::Real;

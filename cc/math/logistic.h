@@ -5,12 +5,7 @@
 //   slope      D or 1 - D, where D = q (1 - a z' (1 - q))
 //   curvature  q (1 - q) (2 z' + a z'' - a z'² (1 - 2q))
 //
-// Worst errors in ULPs on any instruction set (float64: of samples), from `python -m verify.sweep`:
-//                  value                   slope                   curvature
-//   tanh float32   3.04 at -4.9128695      3.63 at -5.6502047      6.32 at -3.958338
-//   tanh float64   2.11 at -2.75813075     3.31 at -8.30616167     6.10 at -10.0742075
-//   quick float32  2.79 at -9.577536       2.93 at -0.019322043    4.86 at -7.5151954
-//   quick float64  2.83 at -21.4043016     3.03 at -21.38145       4.52 at -19.904237
+// docs/accuracy.md lists the worst errors.
 #pragma once
 
 #include "cc/math/exp.h"
@@ -41,7 +36,7 @@ struct Logistic {
     const Argument<V> z = Form::At(x);
     const V scaled = OverDenominator(z.exp.power, z), q = scaled * kUnscale<Real>;
     V d = Fma(-z.a, z.first, MulAdd(z.a * z.first, q, 1));
-    // Dividing again, where multiplying by q would do, saves a rounding.
+    // A second division has one rounding less than a multiplication by q.
     d = (P::kCompensated ? OverDenominator(d * z.exp.power, z) : d * scaled) * kUnscale<Real>;
     return Reflect(x, d);
   }
@@ -80,7 +75,7 @@ struct Tanh : Logistic<P, Tanh<P>> {
     constexpr auto kOffset = C::kOffset[0], kOffsetLow = C::kOffset[1];
     const V w = MulAdd(a, a, kOffset), square = a * a;
     V w_low = kOffsetLow, linear = C::kLinear;
-    if constexpr (P::kCompensated) {  // take back what rounding w and the square lost
+    if constexpr (P::kCompensated) {  // adds the rounding errors of w and of the square
       w_low = w_low + Fma(a, a, kOffset - w);
       linear = MulAdd(Fma(a, a, -square), C::kQuadratic, linear);
     }

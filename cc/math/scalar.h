@@ -82,7 +82,7 @@ TF_GELU_INLINE float ApproximateQuotient(float a, float b) {
 #endif
 }
 
-// One Newton step comes within a hair of the IEEE quotient, without its branch for extreme values.
+// One Newton step gives nearly the IEEE quotient, without the branch that handles extreme values.
 TF_GELU_INLINE float Quotient(float a, float b) {
   const float inverse = ApproximateQuotient(1, b), q = a * inverse;
   return std::fma(std::fma(-b, q, a), inverse, q);

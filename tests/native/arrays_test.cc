@@ -57,11 +57,15 @@ bool Check(const Backend& backend, Call call, std::array<int, 5> offsets, bool i
   static std::minstd_rand random;
   const Signature& op = call.signature();
   const int operands = op.inputs + op.bias;
+  const int x_index = op.inputs - 1 - (std::string_view(op.name).substr(0, 5) == "Geglu");
   std::vector<std::unique_ptr<Array>> in, out;
   for (int k = 0; k < operands; ++k) {
     const int64_t count = k < op.inputs ? call.count : call.columns;
     in.push_back(std::make_unique<Array>(call.type, count, offsets[k]));
-    for (int64_t i = 0; i < count; ++i) in[k]->Set(i, int(random() % 4001) / 1000.0 - 2);
+    for (int64_t i = 0; i < count; ++i) {
+      const bool in_tail = k == x_index && random() % 16 == 0;  // which some methods treat apart
+      in[k]->Set(i, in_tail ? -12 : int(random() % 4001) / 1000.0 - 2);
+    }
     call.in[k] = in[k]->data;
   }
   std::vector<std::array<double, 2>> expected;
