@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.report import FORMS, NAMES, rows
+from benchmarks.tables import FORMS, NAMES, SIZE, rows
 
 COLOURS = {"ours": "#d1495b", "stock": "#30638e", "xla": "#8fb8de", "torch": "#edae49"}
 COLOURS |= {"onnxruntime": "#2a9d8f", "relu": "#999999"}
@@ -14,15 +14,15 @@ LABELS = {name: NAMES[name].strip("`") for name in COLOURS} | {"xla": "tf.nn.gel
 
 def speed(path: Path) -> None:
     figure = Figure(figsize=(10, 4.6), layout="constrained")
-    figure.suptitle("Nanoseconds per element: float32, 3.1 M elements, one thread (less is better)")
-    cells = [row for row in rows("kernels", threads=1, dtype="float32") if row["form"] != "quick"]
-    for axes, row in zip(figure.subplots(2, 2, sharex=True).flat, cells, strict=True):
+    figure.suptitle("Nanoseconds per element: exact form, float32, 3.1 M elements, one thread")
+    cells = rows("kernels", threads=1, dtype="float32", form="none", size=SIZE)
+    for axes, row in zip(figure.subplots(len(cells) // 2, 2, sharex=True).flat, cells, strict=True):
         times = {n: row["seconds"][n] * 1e9 / row["size"] for n in COLOURS if n in row["seconds"]}
         bars = axes.barh(
             [LABELS[n] for n in times], list(times.values()), color=[COLOURS[n] for n in times]
         )
         axes.bar_label(bars, fmt="%.2f", padding=3)
-        axes.set_title(f"{FORMS[row['form']]}, {'backward' if row['backward'] else 'forward'}")
+        axes.set_title(f"{row['isa']}, {'backward' if row['backward'] else 'forward'}")
         axes.invert_yaxis()
         axes.margins(x=0.1)
         axes.spines[["top", "right"]].set_visible(False)

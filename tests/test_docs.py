@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from benchmarks import report
+from benchmarks import tables
 from examples import digits, pinn
 from tests.helpers import ROOT, python
 
@@ -24,8 +24,8 @@ def test_snippets_run(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_tables_match_the_data_and_links_lead_somewhere(page):
     text = page.read_text()
-    assert report.with_tables(text) == text
-    for link in re.findall(r"\]\((?!http)([^)#]+\.(?:md|png|json))", text):
+    assert tables.with_tables(text) == text
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
 
 

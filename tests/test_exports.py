@@ -91,7 +91,7 @@ def test_stored_saved_model():
 
 
 def test_stored_saved_model_without_guards():
-    """Its tags lack the optional attributes: one follows a product, and patch_saved_model made one."""
+    """One tag follows a product. The other, from patch_saved_model, has no optional attribute."""
     model, results = tf.saved_model.load(str(FIXTURES / "saved_model_unguarded")), []
     assert_fused(lambda: results.extend(model.call(X)), "Gelu")
     np.testing.assert_allclose(

@@ -19,7 +19,7 @@ void CheckHugeArray(int64_t count, int offset) {
   const int64_t places[] = {0, count - 9, count - 2, count - 1};
   for (int64_t i : places) x[i] = __half(1.0f);
   char* bytes = reinterpret_cast<char*>(x);
-  cuda::ForEachGrid({Op::kGelu, Form::kExact, Type::kFloat16, count, 0, {bytes}, {bytes}},
+  cuda::ForEachGrid({OpNamed("Gelu"), Form::kExact, Type::kFloat16, count, 0, {bytes}, {bytes}},
                     [](auto work) {
                       assert(work.threads > 0 && work.threads / 256 < INT32_MAX);
                       for (int64_t i = 0; i < work.threads;

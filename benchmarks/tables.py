@@ -1,0 +1,210 @@
+"""The tables of the docs, drawn from docs/results.json and from the sweep's record."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from benchmarks import results
+from benchmarks.results import Row
+from verify import sweep
+
+FORMS = {"none": "exact", "tanh": "tanh", "quick": "quick"}
+NAMES = {
+    "ours": "tf_gelu",
+    "ours_graph": "tf_gelu in `tf.function`",
+    "ours_eager": "tf_gelu, eager",
+    "composed": "`gelu` and a stock op, eager",
+    "ours_xla": "tf_gelu under XLA",
+    "stock": "`tf.nn.gelu`",
+    "xla": "stock under XLA",
+    "torch": "PyTorch",
+    "onnxruntime": "ONNX Runtime",
+    "relu": "ReLU",
+}
+PEERS = ["stock", "xla", "torch", "onnxruntime"]
+SIZE = 3 << 20
+
+# A column is its heading, and the text that it shows for a row, which is empty if it has none.
+Columns = dict[str, Callable[[Row], str]]
+
+
+def rows(suite: str, **wanted: Any) -> list[Row]:
+    return [row for row in results.load()[suite]["rows"] if wanted.items() <= row.items()]
+
+
+def markdown(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *body])
+
+
+def table(chosen: list[Row], keys: list[str], columns: Columns) -> str:
+    """A line for each value of `keys`. Rows that share one, such as directions, share its cells."""
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in chosen:
+        groups.setdefault(tuple(FORMS.get(row[key], row[key]) for key in keys), []).append(row)
+    return markdown(
+        [*keys, *columns],
+        (
+            [
+                *(f"{value:,}" if isinstance(value, int) else value for value in key),
+                *(" / ".join(filter(None, map(text, group))) for text in columns.values()),
+            ]
+            for key, group in groups.items()
+        ),
+    )
+
+
+def figure(value: float) -> str:
+    return f"{value:.2f}" if value < 10 else f"{value:.1f}" if value < 100 else f"{value:.0f}"
+
+
+def times(*names: str, unit: float | None = None) -> Columns:
+    """Nanoseconds per element, or else the time of a call in units of `unit` seconds."""
+
+    def column(name: str) -> Callable[[Row], str]:
+        def text(row: Row) -> str:
+            if name not in row["seconds"]:
+                return ""
+            return figure(row["seconds"][name] / (unit or 1e-9 * row["size"]))
+
+        return text
+
+    return {NAMES[name]: column(name) for name in names}
+
+
+def gain(row: Row, over: Sequence[str] = PEERS, ours: str = "ours") -> float:
+    return float(min(row["seconds"].get(name, math.inf) for name in over) / row["seconds"][ours])
+
+
+def meets_goal(row: Row) -> bool:
+    near_relu = row["dtype"] in ("float32", "float64") and gain(row, ["relu"]) >= 1 / 1.15
+    return gain(row) >= 2 or near_relu
+
+
+def gain_text(row: Row) -> str:
+    return f"{gain(row):.1f}" + ("" if meets_goal(row) else "†")
+
+
+def spread(row: Row) -> str:
+    return f"{row['spread']['ours']:.0%}"
+
+
+def only(text: Callable[[Row], str], **wanted: Any) -> Callable[[Row], str]:
+    return lambda row: text(row) if wanted.items() <= row.items() else ""
+
+
+def distinct(suite: str, key: str) -> list[Any]:
+    return list(dict.fromkeys(row[key] for row in rows(suite)))
+
+
+def gains(threads: int) -> str:
+    columns = {
+        f"{isa}, {size / 1e6:.1f} M": only(gain_text, isa=isa, size=size)
+        for isa in distinct("kernels", "isa")
+        for size in distinct("kernels", "size")
+    }
+    return table(rows("kernels", threads=threads), ["dtype", "form"], columns)
+
+
+def at_one_size() -> list[Row]:
+    chosen = rows("kernels", threads=1, size=SIZE)
+    isas, types = distinct("kernels", "isa"), distinct("kernels", "dtype")
+    return sorted(chosen, key=lambda row: (isas.index(row["isa"]), types.index(row["dtype"])))
+
+
+def headline() -> str:
+    columns: Columns = {
+        "`tf.nn.gelu`": lambda row: f"{gain(row, ['stock'], 'ours_graph'):.1f}×",
+        "the fastest peer": lambda row: f"{gain(row):.1f}×",
+    }
+    chosen = [r for r in at_one_size() if r["dtype"] == "float32" and r["form"] != "quick"]
+    return table(chosen, ["isa", "form"], columns).replace("| isa |", "| speed-up on |")
+
+
+def steps(*suites: str, **wanted: Any) -> str:
+    def cell(name: str) -> Callable[[Row], str]:
+        return lambda r: (
+            f"{figure(r['seconds'][name] * 1e3)} ms, {r['bytes'][name] / 2**20:.0f} MiB"
+        )
+
+    columns = {NAMES[name]: cell(name) for name in ("ours", "stock", "relu")}
+    columns["tf_gelu over ReLU"] = lambda row: ", ".join(
+        f"{row[key]['ours'] / row[key]['relu']:.2f}×" for key in ("seconds", "bytes")
+    )
+    chosen = [row for suite in suites for row in rows(suite)]
+    if wanted:  # a few lines for the README
+        chosen = [r for r in chosen if r["model"] in wanted["models"] and r["policy"] == "float32"]
+        return table(chosen, ["model"], columns)
+    return table(chosen, ["model", "policy"], columns | {"spread": spread})
+
+
+def accuracy() -> str:
+    record = sweep.load_record()
+    columns = {
+        backend: only(lambda row: f"{row['ulps']:.2f}", backend=backend)
+        for backend in dict.fromkeys(row["backend"] for row in record)
+    }
+    return table(record, ["type", "form"], columns)
+
+
+def machine() -> str:
+    suite = results.load()["kernels"]
+    return f"{suite['machine']}; {', '.join(f'{k} {v}' for k, v in suite['versions'].items())}.\n"
+
+
+def ratio(heading: str, over: Sequence[str], ours: str = "ours") -> Columns:
+    return {heading: lambda row: f"{gain(row, over, ours):.2f}×"}
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "machine": machine,
+    "accuracy": accuracy,
+    "headline": headline,
+    "headline models": lambda: steps(
+        "steps", "hub", "pretrained", models=["12 narrow blocks", "Gemma", "DistilBERT", "ViT-base"]
+    ),
+    "gains on one thread": lambda: gains(1),
+    "gains on all threads": lambda: gains(max(distinct("kernels", "threads"))),
+    "times": lambda: table(
+        at_one_size(),
+        ["isa", "dtype", "form"],
+        times("ours") | {"spread": spread} | times("ours_graph", *PEERS, "relu"),
+    ),
+    "xla": lambda: table(
+        [row for row in at_one_size() if row["isa"] == at_one_size()[0]["isa"]],
+        ["dtype", "form"],
+        times("ours_xla") | ratio("gain over stock under XLA", ["xla"], "ours_xla"),
+    ),
+    "inputs": lambda: table(
+        rows("inputs"), ["isa", "inputs", "dtype", "form"], times("ours") | {"gain": gain_text}
+    ),
+    "fused": lambda: table(
+        rows("fused"),
+        ["isa", "op", "dtype", "form", "columns"],
+        times("ours", "ours_eager", "composed", "xla", "torch")
+        | {"gain": lambda row: f"{max(gain(row, ours=o) for o in ('ours', 'ours_eager')):.1f}×"},
+    ),
+    "entry points": lambda: table(
+        rows("entry points"),
+        ["entry", "size"],
+        times("ours", "stock", "relu", unit=1e-6)
+        | {"tf_gelu over ReLU": lambda row: f"{1 / gain(row, ['relu']):.2f}×"},
+    ),
+    "steps": lambda: steps("steps", "hub", "pretrained"),
+    "differential equation": lambda: table(
+        rows("steps", model="differential equation"),
+        ["model"],
+        times("xla", unit=1e-3) | ratio("our gain over that", ["xla"]),
+    ),
+    "exports": lambda: table(
+        rows("exports"),
+        ["consumer", "dtype", "form"],
+        times("ours", "stock", unit=1e-3) | ratio("gain", ["stock"]) | {"spread": spread},
+    ),
+}
+
+
+def with_tables(page: str) -> str:
+    """Fills in what stands between `<!-- table: NAME -->` and `<!-- end -->`."""
+    pattern = r"(<!-- table: (.*?) -->\n).*?(<!-- end -->)"
+    return re.sub(pattern, lambda m: m[1] + TABLES[m[2]]() + m[3], page, flags=re.DOTALL)
