@@ -22,14 +22,15 @@ auto FastestMethod() {
 #ifdef __AVX512F__
   // Rows are limited by their loads, so wider vectors speed up only the other methods. The tail of
   // the tanh form falls too steeply for 32 pieces.
-  if constexpr (E::kType == Type::kFloat64 || E::kForm == Form::kTanh) {
-    return Direct<Formula>{};
-  } else if constexpr (E::kForm == Form::kQuick) {
-    return WithTail<Pieces<PieceTables::Quick>, Formula>{};
-  } else if constexpr (E::kType == Type::kBfloat16) {
+  constexpr bool kInFloat32 = E::kType != Type::kFloat64;
+  if constexpr (E::kForm == Form::kExact && E::kType == Type::kBfloat16) {
     return WithTail<Pieces<PieceTables::ExactBfloat16>, Formula>{};
-  } else {
+  } else if constexpr (E::kForm == Form::kExact && kInFloat32) {
     return WithTail<Pieces<PieceTables::Exact>, Formula>{};
+  } else if constexpr (E::kForm == Form::kQuick && kInFloat32) {
+    return WithTail<Pieces<PieceTables::Quick>, Formula>{};
+  } else {
+    return Direct<Formula>{};
   }
 #else
   if constexpr (E::kType != Type::kFloat64) {
