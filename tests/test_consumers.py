@@ -108,6 +108,18 @@ def test_opencv(tmp_path):
     np.testing.assert_allclose(network.forward(), model(X), atol=1e-5)
 
 
+def test_freezing_keeps_a_tag_whose_operand_is_read():
+    def step(x, taken):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.cond(taken, lambda: tf_gelu.gelu(x @ tf.eye(4)), lambda: x)
+        return tape.gradient(y, x)
+
+    traced = tf.function(step).get_concrete_function(tf.constant(X), tf.constant(True))
+    (got,) = convert_variables_to_constants_v2(traced)(tf.constant(X), tf.constant(True))
+    np.testing.assert_allclose(got, reference.derivative("none", X, 1), atol=1e-6)
+
+
 def run_onnx(path, x):
     """The result, and the ops that ONNX Runtime ran for it."""
     options = onnxruntime.SessionOptions()

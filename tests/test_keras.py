@@ -102,6 +102,7 @@ def test_every_spelling_loads_in_a_new_process(tmp_path):
 def test_a_function_on_a_symbol_names_its_layer():
     x = keras.Input((3,))
     hidden = tf_gelu.gelu(tf_gelu.GELU()(tf_gelu.gelu(x, name="first")), name="gelu")
+    hidden = tf_gelu.gelu(Dense(3, name="shared")(hidden), name="shared")
     model = keras.Model(x, tf_gelu.geglu(hidden, x, name="gate"))
     assert isinstance(model.get_layer("first"), tf_gelu.GELU)
     assert isinstance(model.get_layer("gate"), tf_gelu.GeGLU)
@@ -117,6 +118,14 @@ def test_older_formats_keep_our_activations(name, tmp_path):
     *loaded, last = keras.models.load_model(tmp_path / name).layers
     assert [layer.activation for layer in loaded] == [*activations, tf_gelu.gelu]
     assert (type(last), last.approximate) == (tf_gelu.GELU, "quick")
+
+
+@pytest.mark.skipif(hasattr(keras, "ops"), reason="only tf_keras builds models in a graph")
+def test_a_layers_output_in_a_graph_is_an_ordinary_tensor():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = keras.Input((1,))
+        y = keras.layers.Activation(tf_gelu.gelu)(keras.layers.ReLU()(x))
+        assert session.run(y, {x: [[1]]}) == pytest.approx(0.8413447461)
 
 
 STOCK_SPELLINGS = [

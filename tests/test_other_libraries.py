@@ -23,7 +23,7 @@ def recipe(word):
 def test_layers_follow_the_keras_that_transformers_chooses():
     python(
         """
-        import pickle, sys, numpy as np, tensorflow as tf, tf_gelu
+        import copy, pickle, sys, numpy as np, tensorflow as tf, tf_gelu
         from tf_gelu import GELU
         assert "tf_keras" not in sys.modules
         from transformers import BertConfig, TFBertModel
@@ -50,6 +50,7 @@ def test_layers_follow_the_keras_that_transformers_chooses():
         assert pickle.loads(pickle.dumps(model.layers[1])).approximate is True
         stored = keras.models.load_model(sys.argv[1])  # Keras 3 still gets layers of its own
         assert all(isinstance(layer, keras.Layer) for layer in stored.layers)
+        assert type(copy.copy(stored.layers[-1])) is type(stored.layers[-1])
         """,
         FIXTURES / "model.keras",
         recipe("ACT2FN"),

@@ -98,6 +98,37 @@ def test_other_broadcasts_and_shared_results_are_not_fused(function):
     assert not {"BiasGelu", "Geglu", "GegluGrad"} & set(our_ops(nodes))
 
 
+@pytest.mark.parametrize(
+    ("constraint", "function", "second"),
+    [
+        (lambda a, b: tf.concat([a, b], 1), lambda a, b: tf_gelu.gelu(a) * b, [1, 4]),
+        (tf.nn.bias_add, lambda a, b: tf_gelu.gelu(a + b), [1]),
+    ],
+)
+def test_a_branch_that_does_not_run_says_nothing_about_shapes(constraint, function, second):
+    specs = [
+        tf.TensorSpec([None, 4]),
+        tf.TensorSpec([None, *second[1:]]),
+        tf.TensorSpec([], tf.bool),
+    ]
+    step = tf.function(
+        lambda a, b, taken: tf.cond(taken, lambda: constraint(a, b), lambda: function(a, b)),
+        input_signature=specs,
+    )
+    a, b = normal(3, 4), normal(*second)
+    np.testing.assert_allclose(step(a, b, False), function(a, b), rtol=1e-6)
+
+
+def test_the_rewrites_reach_into_the_loop_of_fit():
+    x = keras.Input((6,))
+    gated = Dense(8, "gelu", use_bias=False)(x) * Dense(8)(x)
+    model = keras.Model(x, Dense(6)(Dense(8, "gelu")(gated)))
+    model.compile("sgd", "mse", steps_per_execution=2, jit_compile=False)
+    with tf_gelu.patch(), tf_gelu.count_kernels() as counts:
+        model.fit(normal(7, 6), normal(7, 6), batch_size=4, verbose=0)
+    assert (counts["Geglu"], counts["GegluGrad"], counts["BiasGeluGrad"]) == (4, 2, 2)
+
+
 def test_nothing_is_fused_across_devices():
     python(
         """
@@ -203,6 +234,21 @@ def test_a_dead_gradient_does_not_kill_the_weight_gradient(grappler):
     assert op_types(rewritten(tf.function(step), x))["Gelu"] == 2
     expected = tf_gelu.gelu(x) @ tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(x))))))
     np.testing.assert_allclose(tf.function(step)(x)[1], expected, rtol=1e-5)
+
+
+def test_a_reader_does_not_wait_for_a_gradient_that_waits_for_it_through_a_queue():
+    v1 = tf.compat.v1
+    with (
+        tf.Graph().as_default(),
+        v1.Session(config=v1.ConfigProto(operation_timeout_in_ms=9000)) as s,
+    ):
+        x = late = v1.placeholder(tf.float32, [1, 1])
+        y, queue = tf_gelu.gelu(x), tf.queue.FIFOQueue(1, tf.float32, [1, 1])
+        upstream = queue.dequeue()
+        for _ in range(6):  # a sum, since Grappler merges a chain of unary ops into one
+            late, upstream = tf.sin(late) + x, tf.cos(upstream) + x
+        enqueue = queue.enqueue(y @ late)
+        assert s.run([enqueue, tf.gradients(y, x, upstream)], {x: [[1]]})[1][0] > 0
 
 
 def test_a_reference_variable_is_not_read_again_after_its_update():

@@ -15,8 +15,10 @@ def _without_plain_tags(freeze: _tf_internals.Handler) -> _tf_internals.Handler:
         # Any other formula of ours starts with one of these ops.
         starts = (node for node in graph.node if node.op in ("Maximum", "Less", "Cast"))
         guarded = {tensor for node in starts for tensor in node.input}
+        read = {tensor for node in graph.node for tensor in node.input}
         for node in graph.node:
-            if _tag.op_of(node) == "Gelu" and guarded.isdisjoint(node.input[1:2]):
+            plain = _tag.op_of(node) == "Gelu" and guarded.isdisjoint(node.input[1:2])
+            if plain and f"{node.name}:1" not in read:  # the gradient of a cond reads every output
                 _tag.make_identity(node)
         return graph, converted_inputs
 

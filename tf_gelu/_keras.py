@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import wrapt
 
 from tf_gelu import _layers
-from tf_gelu._tf_internals import keras_package
+from tf_gelu._tf_internals import keras_package, producer_name
 
 PACKAGES = ("keras", "tf_keras")
 LAYERS = ("GELU", "GeGLU")
@@ -38,9 +38,13 @@ def _class_in(keras: Any, name: str) -> type:
     class Layer(behaviour, keras.layers.Layer):  # type: ignore[misc, valid-type]
         def __new__(cls, *args: Any, **kwargs: Any) -> Any:
             # `from tf_gelu import GELU` may have come before the program chose the other Keras.
-            if cls is Layer and keras.__name__ != keras_package() and not _from_config.get():
+            by_keras = kwargs.pop("_is_copy", False) or _from_config.get()
+            if cls is Layer and keras.__name__ != keras_package() and not by_keras:
                 return layer_class(name)(*args, **kwargs)
             return super().__new__(cls, *args, **kwargs)
+
+        def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, bool]]:
+            return (), {"_is_copy": True}
 
         @classmethod
         def from_config(cls, config: dict[str, Any]) -> Any:
@@ -68,7 +72,10 @@ def layer_for(symbol: Any, layer: str, approximate: Any, name: str | None) -> An
     config = {"approximate": approximate, "dtype": symbol.dtype}
     if name:
         # Ops may share a name, and layers may not. Keras numbers a name that it takes from a class.
-        config["name"] = type(re.sub(r"\W", "_", name), (keras.layers.Layer,), {})().name
+        namesake = type(re.sub(r"\W", "_", name), (keras.layers.Layer,), {})
+        config["name"] = namesake().name
+        if config["name"] == producer_name(symbol):
+            config["name"] = namesake().name
     return _class_in(keras, layer).from_config(config)  # type: ignore[attr-defined]
 
 

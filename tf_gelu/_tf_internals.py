@@ -52,7 +52,13 @@ def keras_package() -> str:
 
 def is_keras_symbol(x: object) -> bool:
     """Whether `x` stands for a tensor in a Functional model, of Keras 3 or tf_keras."""
-    return type(x) is not EagerTensor and hasattr(x, "_keras_history")  # hasattr is slow on those
+    return type(x).__name__.endswith("KerasTensor")
+
+
+def producer_name(symbol: Any) -> str | None:
+    """The name of the layer that gave a symbolic tensor."""
+    history = getattr(symbol, "_keras_history", None)
+    return history[0].name if history else None
 
 
 def op_schema(op: str) -> Any:

@@ -1,40 +1,36 @@
 // Facts about a whole graph, each worked out once and only if a rewrite asks for it.
 #pragma once
 
-#include <optional>
-
 #include "absl/container/flat_hash_map.h"
 #include "cc/graph/match.h"
-#include "tensorflow/core/framework/function.h"
+#include "tensorflow/core/common_runtime/shape_refiner.h"
+#include "tensorflow/core/graph/algorithm.h"
 #include "tensorflow/core/graph/control_flow.h"
-#include "tensorflow/core/grappler/costs/graph_properties.h"
-#include "tensorflow/core/grappler/grappler_item.h"
 
 namespace tf_gelu::graph {
 
-// A size is -1 if it is unknown. Unknown sizes that must be equal share a number below -1.
+// An unknown size is a negative number. Sizes that must be equal have the same one.
 using Shape = std::vector<int64_t>;
 
-// Static shapes, from Grappler. They go by node name, so a replacement inherits its original's.
+// Static shapes. They go by node name, so a replacement inherits its original's.
+//
+// Each is inferred from the node's inputs alone. Grappler's own inference also reasons backward,
+// from branches that may never run, and so takes shapes for equal that need not be.
 class Shapes {
  public:
-  Shapes(const Graph& graph, const tensorflow::FunctionLibraryDefinition* library)
-      : graph_(graph), library_(library) {}
+  explicit Shapes(const Graph& graph) : graph_(graph) {}
 
   // Empty for a scalar, and if the rank is unknown.
   Shape Of(Output tensor) {
-    if (!properties_) Infer();
-    Shape shape;
-    const auto& outputs = properties_->GetOutputProperties(tensor.node->name());
-    if (size_t(tensor.index) >= outputs.size()) return shape;
-    for (const auto& dim : outputs[tensor.index].shape().dim()) shape.push_back(dim.size());
-    return shape;
+    if (shapes_.empty()) Infer();
+    const std::vector<Shape>& outputs = shapes_[tensor.node->name()];
+    return size_t(tensor.index) < outputs.size() ? outputs[tensor.index] : Shape{};
   }
 
   bool Equal(Output a, Output b) {
     const Shape shape = Of(a);
-    if (!shape.empty() && shape == Of(b) && !absl::c_linear_search(shape, -1)) return true;
-    // Grappler loses track of sizes in the Reshape that ends a tensordot.
+    if (!shape.empty() && shape == Of(b)) return true;
+    // Inference loses track of sizes in the Reshape that ends a tensordot.
     for (Output* tensor : {&a, &b}) {
       if (Is(tensor->node, {"BiasAdd"})) *tensor = Input(tensor->node, 0);
     }
@@ -44,20 +40,31 @@ class Shapes {
 
  private:
   void Infer() {
-    graph_.ToGraphDef(&item_.graph);
-    if (library_) *item_.graph.mutable_library() = library_->ToProto();
-    properties_.emplace(item_);
-    // If this fails, every shape is unknown.
-    properties_
-        ->InferStatically(/*assume_valid_feeds=*/false, /*aggressive_shape_inference=*/false,
-                          /*include_tensor_values=*/false)
-        .IgnoreError();
+    tensorflow::ShapeRefiner refiner(graph_.versions(), graph_.op_registry());
+    refiner.set_require_shape_inference_fns(false);
+    refiner.set_disable_constant_propagation(true);  // Grappler has folded what it can
+    Nodes order;
+    tensorflow::GetReversePostOrder(
+        graph_, &order, {}, [](const Edge& edge) { return !edge.src()->IsNextIteration(); });
+    absl::flat_hash_map<size_t, int64_t> unknown_sizes;
+    for (Node* node : order) {
+      if (!refiner.AddNode(node).ok()) continue;
+      auto* context = refiner.GetContext(node);
+      for (int output = 0; output < context->num_outputs(); ++output) {
+        Shape& shape = shapes_[node->name()].emplace_back();
+        for (int axis = 0; axis < context->Rank(context->output(output)); ++axis) {
+          const auto size = context->Dim(context->output(output), axis);
+          const int64_t next = -1 - int64_t(unknown_sizes.size());
+          shape.push_back(context->ValueKnown(size)
+                              ? context->Value(size)
+                              : unknown_sizes.emplace(size.Handle(), next).first->second);
+        }
+      }
+    }
   }
 
   const Graph& graph_;
-  const tensorflow::FunctionLibraryDefinition* library_;
-  tensorflow::grappler::GrapplerItem item_;
-  std::optional<tensorflow::grappler::GraphProperties> properties_;
+  absl::flat_hash_map<std::string, std::vector<Shape>> shapes_;
 };
 
 // Which nodes may depend on which. A loop counts as a single iteration, all of which comes before

@@ -16,7 +16,7 @@ inline std::optional<int> BiasInput(const Node* add, Shapes& shapes) {
   if (Is(add, {"BiasAdd"})) return ChannelsLast(add) ? std::optional(1) : std::nullopt;
   for (int bias : {1, 0}) {
     const Shape x = shapes.Of(Input(add, 1 - bias));
-    if (!x.empty() && x.back() != -1 && shapes.Of(Input(add, bias)) == Shape{x.back()}) return bias;
+    if (!x.empty() && shapes.Of(Input(add, bias)) == Shape{x.back()}) return bias;
   }
   return std::nullopt;
 }

@@ -41,7 +41,7 @@ class AfterGrappler : public tensorflow::GraphOptimizationPass {
   absl::Status Run(const PassOptions& options) override {
     if (!options.graph || !options.device_set) return absl::OkStatus();
     Graph* graph = options.graph->get();
-    Shapes shapes(*graph, options.flib_def);
+    Shapes shapes(*graph);
     absl::Status status;
     const auto finish = [&](const absl::Status& rewrite) {
       status.Update(rewrite);

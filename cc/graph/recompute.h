@@ -88,12 +88,37 @@ class Recomputation {
       if (depths_.Of(reader) > turning_point) {
         if (first_gradient_.Of(reader) <= depths_.Of(gradient) || !SameDevice(reader, forward))
           return false;
+        if (!ShareUpstream(reader, gradient, depths_.Of(forward))) return false;
         late.push_back(use);
       } else if (IsView(use) && !FindLateUses(reader, forward, gradient, late)) {
         return false;
       }
     }
     return true;
+  }
+
+  // Whether `reader` and `gradient` both follow closely from one tensor of the backward pass, as a
+  // layer's two gradients do. Otherwise the gradient might wait for the reader in a way that no
+  // edge shows, such as through a queue or the client of a Session.
+  bool ShareUpstream(const Node* reader, const Node* gradient, int forward_depth) const {
+    const std::vector<const Node*> upstream = NearAncestors(gradient, forward_depth);
+    const std::vector<const Node*> of_reader = NearAncestors(reader, forward_depth);
+    for (const Node* node : upstream) {
+      if (absl::c_linear_search(of_reader, node)) return true;
+      if (node->op_def().is_stateful() && !Is(node, {"ReadVariableOp"})) return false;
+    }
+    return false;
+  }
+
+  // The nearest few nodes that `node` takes data from and that lie deeper than `depth`.
+  std::vector<const Node*> NearAncestors(const Node* node, int depth) const {
+    std::vector<const Node*> nodes = {node};
+    for (size_t next = 0; next < nodes.size() && nodes.size() < 16; ++next) {
+      for (Output input : Inputs(nodes[next])) {
+        if (depths_.Of(input.node) > depth) nodes.push_back(input.node);
+      }
+    }
+    return nodes;
   }
 
   Node* Copy(const Node* node) {
