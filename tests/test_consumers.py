@@ -191,7 +191,7 @@ def test_only_a_product_loses_the_guard_against_minus_infinity():
     def guards(make):
         traced = tf.function(lambda x: gelu_derivatives(make(x), "none", 0))
         graph = traced.get_concrete_function(tf.TensorSpec([None, 3])).graph
-        return sum(op.type == "Maximum" for op in graph.get_operations())
+        return sum(op.type in ("Maximum", "Less") for op in graph.get_operations())
 
     square, bias = tf.ones([3, 3]), tf.ones([3])
     assert [guards(f) for f in (lambda x: x @ square, lambda x: x @ square + bias)] == [0, 0]

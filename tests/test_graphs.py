@@ -62,12 +62,14 @@ def test_tf_data(setting, parallel):
 
 
 @pytest.mark.usefixtures("grappler")
-def test_fit_and_predict():
+def test_fit_and_predict(has_kernels):
     model = tf.keras.Sequential([tf.keras.layers.Dense(4), tf_gelu.GELU()])
     model.compile("sgd", "mse", jit_compile=False)
     x = normal(8, 4)
-    assert_fused(lambda: model.fit(x, x, verbose=0), "Gelu", "GeluGrad")
-    assert_fused(lambda: model.predict(x, verbose=0), "Gelu")
+    assert_fused(lambda: model.fit(x, x, verbose=0), "BiasGeluGrad")
+    with tf_gelu.count_kernels() as counts:
+        assert_fused(lambda: model.predict(x, verbose=0))
+    assert counts["Gelu"] + counts["BiasGelu"] == has_kernels
 
 
 @pytest.mark.parametrize("setting", ["plain", "nested"])

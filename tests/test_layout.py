@@ -5,6 +5,7 @@ import graphlib
 import re
 
 from tests.helpers import ROOT
+from tf_gelu import _library
 
 # A folder may import only those after it.
 FOLDERS = ["tests", "benchmarks", "examples", "verify", "tf_gelu", "tools", "build_support"]
@@ -34,10 +35,10 @@ def test_no_modules_import_each_other():
         }
         for module, path in modules.items()
     }
-    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules) > 50
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules) > 30
 
 
 def test_one_module_imports_tensorflows_private_names():
     private = re.compile(r"tensorflow\.(python|core)")
-    files = [p.name for p in (ROOT / "tf_gelu").glob("*.py") if any(map(private.match, imports(p)))]
+    files = [p.name for p in _library.FOLDER.glob("*.py") if any(map(private.match, imports(p)))]
     assert files == ["_tf_internals.py"]

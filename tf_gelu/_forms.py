@@ -22,13 +22,19 @@ def widen(x: Tensor) -> Tensor:
     return x if x.dtype.size > 2 else tf.cast(x, tf.float32)
 
 
+# With the constant first, the gradient of Maximum and Minimum goes to an x that is NaN. But in that
+# order the XLA of TensorFlow 2.19 loses the NaN itself, so there a comparison takes their place.
+_MAXIMUM_KEEPS_NAN = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 20)
+
+
 def at_least(x: Tensor, floor: float) -> Tensor:
-    """In this order of arguments, the gradient of Maximum goes to an `x` that is NaN."""
-    return tf.maximum(tf.constant(floor, x.dtype), x)
+    bound = tf.constant(floor, x.dtype)
+    return tf.maximum(bound, x) if _MAXIMUM_KEEPS_NAN else tf.where(x < bound, bound, x)
 
 
 def at_most(x: Tensor, ceiling: float) -> Tensor:
-    return tf.minimum(tf.constant(ceiling, x.dtype), x)
+    bound = tf.constant(ceiling, x.dtype)
+    return tf.minimum(bound, x) if _MAXIMUM_KEEPS_NAN else tf.where(x > bound, bound, x)
 
 
 def _tanh(x: Tensor) -> Tensor:
@@ -49,10 +55,10 @@ class Form(abc.ABC):
         return self._slope(self._guard(x))
 
     def curvature(self, x: Tensor) -> Tensor:
-        return self._derivative(self.clip(x), 2)
+        return self._derivative(self._clip(x), 2)
 
     def third_derivative(self, x: Tensor) -> Tensor:
-        return self._derivative(self.clip(x), 3)
+        return self._derivative(self._clip(x), 3)
 
     def lean(self) -> "Form":
         """This form in no more ops than stock GELU and its gradient, at the same accuracy."""
@@ -61,9 +67,8 @@ class Form(abc.ABC):
     def limit(self, x: Tensor) -> float:
         return self.limits[x.dtype == tf.float64]
 
-    def clip(self, x: Tensor) -> Tensor:
-        # The XLA of TensorFlow 2.19 loses a NaN in minimum(maximum()).
-        return -at_least(-at_least(x, -self.limit(x)), -self.limit(x))
+    def _clip(self, x: Tensor) -> Tensor:
+        return at_most(at_least(x, -self.limit(x)), self.limit(x))
 
     def _guard(self, x: Tensor) -> Tensor:
         """Keeps minus infinity from giving NaN, except where that would cost a fused product."""
