@@ -23,8 +23,8 @@ def widen(x: Tensor) -> Tensor:
 
 
 # With the constant first, the gradient of Maximum and Minimum goes to an x that is NaN. But in that
-# order the XLA of TensorFlow 2.19 loses the NaN itself, so there a comparison takes their place.
-_MAXIMUM_KEEPS_NAN = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 20)
+# order the XLA of older TensorFlows loses the NaN itself, so there a comparison takes their place.
+_MAXIMUM_KEEPS_NAN = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
 
 
 def at_least(x: Tensor, floor: float) -> Tensor:

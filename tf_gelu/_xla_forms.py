@@ -22,7 +22,9 @@ class XlaForm:
 
     def value(self, x: Tensor) -> Tensor:
         a = self._clamped_abs(x)
-        return tf.maximum(x, 0) - self._tail(a, times=a)[0] * 2.0 ** -_scale_exponent(x)
+        # The Neg keeps Grappler from moving the last factor onto `a`, where it would underflow.
+        negated = -self._tail(a, times=a)[0]
+        return tf.maximum(x, 0) + negated * 2.0 ** -_scale_exponent(x)
 
     def slope(self, x: Tensor) -> Tensor:
         a = self._clamped_abs(x)
