@@ -167,6 +167,8 @@ def pieces(cdf: Function, per_unit: int, terms: int, for_bfloat16: bool = False)
     def piece(order: int, middle: mp.mpf) -> list[mp.mpf]:
         low, high = max(middle - half_width, 0), min(middle + half_width, mp.mpf(31) / per_unit)
         allowed = {a: at(a, order)[1] / 1024 for a in chebyshev_points(low, high, 5 * terms)}
+        if not for_bfloat16:  # a piece's terms cancel most at its far end, which leaves less room
+            allowed = {a: error * mp.exp(-(a - middle) * a / 4) for a, error in allowed.items()}
         # An input whose result lies near a rounding boundary is allowed only so much error.
         for a in (a for a in bfloat16_inputs if for_bfloat16 and low <= a <= high):
             y = at(a, order)[0]
