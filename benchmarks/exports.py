@@ -38,5 +38,6 @@ def run(folder: str, consumer: str, form: str, dtype: str) -> Work:
             loss = tf.reduce_sum(tf.square(model.serve(x)))
         return list(tape.gradient(loss, model.trainable_variables))
 
-    function = gradients if consumer == "TensorFlow, fine-tuning" else model.serve
-    return lambda: function(tensor)
+    if consumer == "TensorFlow, fine-tuning":
+        return lambda: gradients(tensor)
+    return lambda: model.serve(tensor)

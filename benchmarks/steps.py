@@ -128,6 +128,8 @@ def peak_bytes(model: str, policy: str) -> dict[str, int]:
 
     That varies with the order in which ops happen to run, so this is a median of interleaved steps.
     """
+    # The allocator counts whole chunks. From one large region it cuts them to size.
+    tf.raw_ops.Empty(shape=[3 << 28], dtype=tf.float32)
     steps = {who: step(who, "graph", model, policy) for who in ("ours", "stock", "relu")}
     peaks: dict[str, list[int]] = {who: [] for who in steps}
     for _, who in itertools.product(range(9), steps):

@@ -181,8 +181,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "fused": lambda: table(
         rows("fused"),
         ["isa", "op", "dtype", "form", "columns"],
-        times("ours", "ours_eager", "composed", "xla", "torch")
-        | {"gain": lambda row: f"{max(gain(row, ours=o) for o in ('ours', 'ours_eager')):.1f}×"},
+        times("ours", "ours_eager", "composed", "xla", "torch") | ratio("gain", PEERS),
     ),
     "entry points": lambda: table(
         rows("entry points"),

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import multiprocessing
 import os
+import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -70,12 +71,22 @@ def _forget() -> None:
 
 
 def _calls(work: Work, seconds: float) -> list[float]:
-    """The times of as many calls as it takes to fill `seconds`."""
-    times, start = list[float](), time.perf_counter()
-    while (now := time.perf_counter()) - start < seconds:
+    """The times of as many calls as it takes to fill `seconds`, and of at least one.
+
+    While a heap grows, calls touch new pages, which on a virtual machine can take ten times as long
+    as the work. Such calls are left out, unless there are no others.
+    """
+    clean, faulted, start = list[float](), list[float](), time.perf_counter()
+    while time.perf_counter() - start < seconds or not (clean or len(faulted) >= 4):
+        faults, before = _page_faults(), time.perf_counter()
         work()
-        times.append(time.perf_counter() - now)
-    return times
+        elapsed = time.perf_counter() - before
+        (clean if _page_faults() == faults else faulted).append(elapsed)
+    return clean or [min(faulted)]
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _round(name: str) -> float:
@@ -84,7 +95,7 @@ def _round(name: str) -> float:
     assert work
     warm_up = _calls(work, 0.015)
     # A call that takes this long has nothing left in the caches to find.
-    return statistics.median(warm_up if warm_up[0] > 0.1 else _calls(work, 0.015))
+    return statistics.median(warm_up if warm_up[0] > 0.05 else _calls(work, 0.015))
 
 
 class Workers:

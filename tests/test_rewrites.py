@@ -191,9 +191,12 @@ def test_recomputing_waits_for_the_gradient_and_changes_no_bit(between, dtype):
     step = step_of(lambda x: tf.cast(between(tf_gelu.gelu(x)), tf.float32) @ weights, weights)
     nodes = check(step, normal(3, 4, dtype=dtype), {"Gelu": 2, "GeluGrad": 1}, 0, any_batch=False)
     (gradient,) = (node for node in nodes if node.op == "GeluGrad")
-    (trigger,) = (node for node in nodes if node.op == "ControlTrigger")
-    assert trigger.input == ["^" + gradient.name]
-    assert sum("^" + trigger.name in node.input for node in nodes if node.op == "Gelu") == 1
+    after = {node.input[0]: "^" + node.name for node in nodes if node.op == "ControlTrigger"}
+    (copy,) = (node for node in nodes if after["^" + gradient.name] in node.input)
+    assert copy.op == "Gelu"
+    assert all(
+        after["^" + copy.name] in node.input for node in nodes if gradient.name in node.input
+    )
 
 
 def test_nothing_is_recomputed_where_it_would_free_nothing():

@@ -20,13 +20,15 @@ template <class E>
 auto FastestMethod() {
   using Formula = typename E::Formula;
 #ifdef __AVX512F__
-  // Rows are limited by their loads, so wider vectors speed up only the other methods. The tail of
-  // the tanh form falls too steeply for 32 pieces.
+  // Rows are limited by their loads, so with wider vectors they beat only the longest formula. The
+  // tail of the tanh form falls too steeply for 32 pieces.
   constexpr bool kInFloat32 = E::kType != Type::kFloat64;
   if constexpr (E::kForm == Form::kExact && E::kType == Type::kBfloat16) {
     return WithTail<Pieces<PieceTables::ExactBfloat16>, Formula>{};
   } else if constexpr (E::kForm == Form::kExact && kInFloat32) {
     return WithTail<Pieces<PieceTables::Exact>, Formula>{};
+  } else if constexpr (E::kForm == Form::kExact) {
+    return WithTail<Rows<Formula, E::kForm>, Formula>{};
   } else if constexpr (E::kForm == Form::kQuick && kInFloat32) {
     return WithTail<Pieces<PieceTables::Quick>, Formula>{};
   } else {

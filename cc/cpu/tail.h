@@ -21,6 +21,11 @@ inline Floats Compress(Mask mask, Floats x) { return _mm512_mask_compress_ps(x, 
 inline Floats Expand(Mask mask, Floats tail, Floats y) {
   return _mm512_mask_expand_ps(y, mask, tail);
 }
+inline Mask Below(Doubles x, double end) { return _mm512_cmplt_pd_mask(x, end - Doubles{}); }
+inline Doubles Compress(Mask mask, Doubles x) { return _mm512_mask_compress_pd(x, mask, x); }
+inline Doubles Expand(Mask mask, Doubles tail, Doubles y) {
+  return _mm512_mask_expand_pd(y, mask, tail);
+}
 #else
 using Mask = Register<int64_t>;
 inline Mask Below(Doubles x, double end) { return Mask(x < end); }

@@ -23,12 +23,15 @@ class Recomputation {
       if (!gradient || !FindLateUses(node, node, gradient, late) || late.empty()) {
         return absl::OkStatus();
       }
-      // Unlike a plain control edge, a ControlTrigger does not pass deadness on.
-      NodeBuilder builder(graph_->NewName(gradient->name()), "ControlTrigger");
-      const auto trigger = AddNode(graph_, builder.ControlInput(gradient), {}, gradient);
-      if (!trigger.ok()) return trigger.status();
       absl::flat_hash_map<Node*, Node*> copies = {{node, Copy(node)}};
-      graph_->AddControlEdge(*trigger, copies[node]);
+      Order(gradient, {copies[node]});
+      // The backward pass goes on only after the copy. Running ahead, it would allocate the next
+      // gradient while x is still waiting for the weight gradient.
+      Nodes readers;
+      for (const Edge* use : Uses({gradient})) {
+        if (!use->dst()->IsControlFlow()) readers.push_back(use->dst());
+      }
+      Order(copies[node], readers);
       for (const Edge* use : late)
         SetInput(use->dst(), use->dst_input(), CopyViews(use->src(), copies));
       return absl::OkStatus();
@@ -119,6 +122,15 @@ class Recomputation {
       }
     }
     return nodes;
+  }
+
+  // Makes `later` wait for `first`. Unlike a plain control edge, a ControlTrigger passes no
+  // deadness on.
+  void Order(Node* first, const Nodes& later) {
+    NodeBuilder builder(graph_->NewName(first->name()), "ControlTrigger");
+    Node* trigger =
+        *AddNode(graph_, builder.ControlInput(first), {}, first);  // it takes no attributes
+    for (Node* node : later) graph_->AddControlEdge(trigger, node);
   }
 
   Node* Copy(const Node* node) {
