@@ -132,7 +132,7 @@ def peak_bytes(model: str, policy: str) -> dict[str, int]:
     tf.raw_ops.Empty(shape=[3 << 28], dtype=tf.float32)
     steps = {who: step(who, "graph", model, policy) for who in ("ours", "stock", "relu")}
     peaks: dict[str, list[int]] = {who: [] for who in steps}
-    for _, who in itertools.product(range(9), steps):
+    for _, who in itertools.product(range(5), steps):
         tf.config.experimental.reset_memory_stats("CPU:0")
         before = tf.config.experimental.get_memory_info("CPU:0")["current"]
         steps[who]()

@@ -85,7 +85,7 @@ def measure_entry_point(workers: Workers, cell: Cell) -> dict[str, Any]:
 def measure_step(workers: Workers, cell: Cell) -> dict[str, Any]:
     timed = STEPS | ({"xla": STOCK["xla"]} if cell["model"] == "differential equation" else {})
     return {
-        **workers.time(in_process("onednn", "steps.step", **timed), cell, rounds=15),
+        **workers.time(in_process("onednn", "steps.step", **timed), cell, rounds=11),
         "bytes": workers.evaluate(Contender("memory", "steps.peak_bytes"), cell),
     }
 

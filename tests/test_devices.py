@@ -77,6 +77,7 @@ def test_a_gpu_without_kernels_does_no_more_work_than_for_stock_gelu(on_stand_in
             assert not {"Cast", "IdentityN"} & set(op_types(nodes)), op_types(nodes)
             return len(work), sum(1 + len(set(node.input) - scalars) for node in work)
 
+        tf_gelu.gelu(1.0)  # the first call tries the kernel, which `rewritten` would count
         for form, dtype in itertools.product(STOCK, ["float16", "float32"]):
             x, ours = normal(999, dtype=dtype), lambda x: tf_gelu.gelu(x, form)
             costs = cost(ours, x), cost(STOCK[form], x)
