@@ -55,7 +55,16 @@ def tests(session: nox.Session, tensorflow: str) -> None:
 
     # The tests run in a folder that has no tf_gelu, so that they import the installed one.
     folder = Path(session.create_tmp()).resolve()
-    for name in ("tests", "build_support", "tools", "verify", "benchmarks", "examples", "docs"):
+    for name in (
+        "cc",
+        "tests",
+        "build_support",
+        "tools",
+        "verify",
+        "benchmarks",
+        "examples",
+        "docs",
+    ):
         shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
     for name in ("README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)

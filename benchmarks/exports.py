@@ -16,8 +16,10 @@ def run(folder: str, consumer: str, form: str, dtype: str) -> Work:
     x = data.array(ROWS * WIDTH, "float32").reshape(ROWS, WIDTH)
     if consumer == "TFLite":
         interpreter = tf.lite.Interpreter(str(path / "model.tflite"), num_threads=threads)
-        runner = interpreter.get_signature_runner()
-        return lambda: runner(**dict.fromkeys(runner.get_input_details(), x))
+        index = interpreter.get_input_details()[0]["index"]
+        interpreter.resize_tensor_input(index, x.shape)
+        interpreter.allocate_tensors()
+        return lambda: (interpreter.set_tensor(index, x), interpreter.invoke())
     if consumer == "ONNX Runtime":
         session = peers.onnx_session(str(path / "model.onnx"))
         return lambda: session.run(None, {session.get_inputs()[0].name: x})

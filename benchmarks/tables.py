@@ -81,8 +81,13 @@ def meets_goal(row: Row) -> bool:
     return gain(row) >= 2 or near_relu
 
 
+def rounded_down(ratio: float) -> str:
+    """So that a gain of 1.96 does not read as the goal of 2."""
+    return f"{math.floor(10 * ratio) / 10:.1f}"
+
+
 def gain_text(row: Row) -> str:
-    return f"{gain(row):.1f}" + ("" if meets_goal(row) else "†")
+    return rounded_down(gain(row)) + ("" if meets_goal(row) else "†")
 
 
 def spread(row: Row) -> str:
@@ -114,8 +119,8 @@ def at_one_size() -> list[Row]:
 
 def headline() -> str:
     columns: Columns = {
-        "`tf.nn.gelu`": lambda row: f"{gain(row, ['stock'], 'ours_graph'):.1f}×",
-        "the fastest peer": lambda row: f"{gain(row):.1f}×",
+        "`tf.nn.gelu`": lambda row: rounded_down(gain(row, ["stock"], "ours_graph")) + "×",
+        "the fastest peer": lambda row: rounded_down(gain(row)) + "×",
     }
     chosen = [r for r in at_one_size() if r["dtype"] == "float32" and r["form"] != "quick"]
     return table(chosen, ["isa", "form"], columns).replace("| isa |", "| speed-up on |")

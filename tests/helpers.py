@@ -19,6 +19,9 @@ STOCK = {
     "tanh": lambda x: tf.nn.gelu(x, True),
     "quick": lambda x: x * tf.sigmoid(1.702 * x),
 }
+# Without the library, results are only as accurate as stock GELU's, whose error in the tail is
+# absolute. This is what float32 comparisons then allow besides their own bound.
+STOCK_ERROR = 0 if _library.module else 2**-15
 STOCK_OPS = {"Erfc", "Exp", "Tanh", "Sigmoid", "Pow"}
 
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import gelu_derivatives, normal, python
+from tests.helpers import STOCK_ERROR, gelu_derivatives, normal, python
 from tf_gelu import raw_ops
 from verify import reference
 
@@ -42,7 +42,7 @@ def test_signature_is_that_of_tf_nn_gelu():
 @pytest.mark.parametrize("make", [list, np.array, tf.Variable])
 def test_spellings(function, form, make, mode):
     x = make([-2.0, 1.0])
-    np.testing.assert_allclose(mode(function)(x), reference.derivative(form, x), rtol=1e-6)
+    np.testing.assert_allclose(mode(function)(x), reference.derivative(form, x), 1e-6, STOCK_ERROR)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,), (2,) * 10])
@@ -109,7 +109,9 @@ def test_inputs_in_use_are_not_overwritten(mode):
     x = normal(1000)
     doubled, value, *_ = mode(step)(x)
     np.testing.assert_array_equal(doubled, 2 * x.numpy())
-    np.testing.assert_allclose(value, reference.derivative("none", doubled), rtol=1e-6, atol=1e-37)
+    np.testing.assert_allclose(
+        value, reference.derivative("none", doubled), 1e-6, 1e-37 + STOCK_ERROR
+    )
 
 
 def test_ragged(mode):

@@ -69,6 +69,7 @@ def test_second_derivative_is_fused(form, mode):
 
 
 @on_each_device
+@pytest.mark.kernels
 def test_raw_op_has_gradients(form, mode):
     x = normal(5, dtype="float64")
     results = mode(derivatives)(lambda x: tf_gelu.raw_ops.Gelu(features=x, approximate=form), x, 2)
@@ -144,6 +145,7 @@ def test_vectorized_map(name, batched, order):
 
 
 @on_each_device
+@pytest.mark.kernels
 def test_vectorized_raw_op_with_one_batched_operand():
     g, x = normal(4, 3), normal(3)
     got = tf.vectorized_map(

@@ -9,6 +9,8 @@ from examples import digits, pinn
 from tests.helpers import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# `nox -s tests` runs these in a copy without the package, which it has installed.
+INSTALLED = () if (ROOT / "tf_gelu").exists() else ("../tf_gelu/", "LICENSE")
 
 
 def snippets(page):
@@ -26,7 +28,7 @@ def test_tables_match_the_data_and_links_lead_somewhere(page):
     text = page.read_text()
     assert tables.with_tables(text) == text
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+        assert (page.parent / link).exists() or link.startswith(INSTALLED), link
 
 
 def test_digits():

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import assert_fused, python
+from tests.helpers import STOCK_ERROR, assert_fused, python
 from verify import reference
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -70,7 +70,7 @@ def test_saved_models_run_and_train_with_and_without_tf_gelu(tmp_path):
 
         check_all()
         assert "tf_gelu" not in sys.modules
-        from tests.helpers import assert_fused
+        from tests.helpers import STOCK_ERROR, assert_fused
         ops = ["Gelu", "Geglu", "BiasGelu"]
         assert_fused(check_all, *ops, *(op + "Grad" for op in ops))
         """,
@@ -87,7 +87,7 @@ def test_stored_saved_model():
         ops = ["Gelu", "GeluGrad", "GeluGradGrad", "Geglu", "GegluGrad", "BiasGelu", "BiasGeluGrad"]
         assert_fused(lambda f=form, r=results: r.extend(getattr(model, f)(x)), *ops)
         expected = [all_ops(form), all_ops(form, 1), reference.derivative(form, X, 2)]
-        np.testing.assert_allclose(results, expected, rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(results, expected, rtol=1e-5, atol=1e-6 + STOCK_ERROR)
 
 
 def test_stored_saved_model_without_guards():
@@ -95,7 +95,7 @@ def test_stored_saved_model_without_guards():
     model, results = tf.saved_model.load(str(FIXTURES / "saved_model_unguarded")), []
     assert_fused(lambda: results.extend(model.call(X)), "Gelu")
     np.testing.assert_allclose(
-        results, [reference.derivative(f, X) for f in ("none", "tanh")], 1e-6
+        results, [reference.derivative(f, X) for f in ("none", "tanh")], 1e-6, STOCK_ERROR
     )
 
 
@@ -104,7 +104,7 @@ def test_stored_keras_file():
     got = tf.keras.models.load_model(FIXTURES / "model.keras")(X)
     expected = [reference.derivative(form, X) for form in [*reference.FORMS, "tanh", "quick"]]
     expected[-1] *= X
-    np.testing.assert_allclose(got, expected, rtol=1e-6)
+    np.testing.assert_allclose(got, expected, rtol=1e-6, atol=STOCK_ERROR)
 
 
 def run_tflite(model, quantize=False):

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import assert_fused, derivatives, normal
+from tests.helpers import STOCK_ERROR, assert_fused, derivatives, normal
 from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -28,7 +28,8 @@ def assert_close(got, expected, scale):
     limit = {2: 1, 4: 9, 8: 200}[got.dtype.size]  # the reference is float64 itself
     assert got.shape == np.shape(expected)
     error = np.abs(got.numpy().astype(float) - expected)
-    assert np.all(error <= limit * reference.spacing(np.abs(scale), dtype) + 1e-37)
+    absolute = 1e-37 + STOCK_ERROR * (2**-29 if dtype == np.float64 else 1)
+    assert np.all(error <= limit * reference.spacing(np.abs(scale), dtype) + absolute)
 
 
 def size_of_slope(form, x):
@@ -75,6 +76,7 @@ def test_bias_gelu_for_any_grid(dtype, rows, columns):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 2**-8), ("float32", 2**-22)])
+@pytest.mark.kernels
 def test_bias_gradient_over_a_million_rows(dtype, tolerance):
     x, b = normal(1_000_000, 3, dtype=dtype), tf.zeros(3, dtype)
     runs = [step(tf_gelu.bias_gelu, "none", tf.ones_like(x), x, b)[2].numpy() for _ in range(5)]

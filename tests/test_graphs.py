@@ -73,14 +73,14 @@ def test_fit_and_predict(has_kernels):
 
 
 @pytest.mark.parametrize("setting", ["plain", "nested"])
-def test_session(setting):
+def test_session(setting, has_kernels):
     with tf.Graph().as_default():
         x = tf.compat.v1.placeholder(tf.float32)
         y = SETTINGS[setting](tf_gelu.gelu, x)
         with tf.compat.v1.Session() as session, tf_gelu.count_kernels() as counts:
             got = session.run([y, *tf.gradients(y, x)], {x: 1.0})
     np.testing.assert_allclose(got, [0.8413447461, 1.083315471], rtol=1e-6)
-    assert counts == {"Gelu": 1, "GeluGrad": 1}
+    assert counts == ({"Gelu": 1, "GeluGrad": 1} if has_kernels else {})
 
 
 def test_a_dropped_function_is_freed():

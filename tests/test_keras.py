@@ -84,6 +84,7 @@ def test_every_spelling_loads_in_a_new_process(tmp_path):
     python(
         """
         import sys, numpy as np, tensorflow as tf, tf_gelu
+        from tests.helpers import STOCK_ERROR
         from verify import reference
 
         x = np.float32([[-3, 1, 2]])
@@ -93,7 +94,7 @@ def test_every_spelling_loads_in_a_new_process(tmp_path):
         assert counts == {"Gelu": 6, "Geglu": 2} or not tf_gelu._library.module, counts
         forms = ["none", "tanh", "quick", "tanh", "quick", "tanh", "tanh", "quick"]
         expected = [reference.derivative(f, x) * (x if i > 5 else 1) for i, f in enumerate(forms)]
-        np.testing.assert_allclose(got, expected, rtol=1e-6)
+        np.testing.assert_allclose(got, expected, rtol=1e-6, atol=STOCK_ERROR)
         """,
         tmp_path / "model.keras",
     )

@@ -115,6 +115,7 @@ def test_auto_clustering_and_a_late_import():
     )
 
 
+@pytest.mark.kernels
 def test_the_cpu_keeps_its_kernels_when_only_gpus_are_clustered():
     tf.config.optimizer.set_jit(True)
     try:

@@ -60,7 +60,7 @@ def _class_in(keras: Any, name: str) -> type:
 
 
 def __getattr__(name: str) -> type:
-    """Lets pickle find the classes under the names that they bear."""
+    """Lets pickle find the classes as attributes of this module."""
     if name not in LAYERS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return layer_class(name)

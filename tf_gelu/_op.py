@@ -22,7 +22,7 @@ Formula = Form | XlaForm
 
 
 class Op(abc.ABC):
-    """A subclass bears the name of its op in cc/ops/schemas.cc, and takes operands in its order."""
+    """A subclass is named after its op in cc/ops/schemas.cc, and takes the same operands."""
 
     num_operands: int
     num_results = 1
