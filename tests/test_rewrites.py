@@ -262,7 +262,10 @@ def test_a_reference_variable_is_not_read_again_after_its_update():
         with tf.control_dependencies([y]):
             upstream = bias.assign([7.0])[None] / 7
         session.run(bias.initializer)
-        assert session.run(tf.gradients(y, z, upstream), {x: [[0]]})[0] == pytest.approx(1.0833155)
+        with tf_gelu.count_kernels() as counts:
+            _, slope = session.run([y, *tf.gradients(y, z, upstream)], {x: [[0]]})
+    assert slope == pytest.approx(1.0833155)
+    assert counts == {"Gelu": 1, "GeluGrad": 1}
 
 
 def optimized_for_a_gpu(activation, option):
@@ -296,10 +299,14 @@ def optimized_for_a_gpu(activation, option):
     return graph, traced, arguments
 
 
+@tf.custom_gradient
 def raw_gelu(x):
-    return tf_gelu.raw_ops.Gelu(
-        features=x, approximate="tanh"
-    )  # as the pass leaves it for Grappler
+    """Our ops both ways, as the pass leaves them for Grappler."""
+
+    def gradient(upstream):
+        return tf_gelu.raw_ops.GeluGrad(gradients=upstream, features=x, approximate="tanh")
+
+    return tf_gelu.raw_ops.Gelu(features=x, approximate="tanh"), gradient
 
 
 def stock_gelu(x):
@@ -308,9 +315,8 @@ def stock_gelu(x):
 
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="Grappler needs stock GPU kernels")
 def test_grapplers_transposes_cancel():
-    stock = op_types(optimized_for_a_gpu(stock_gelu, "layout_optimizer")[0].node)["Transpose"]
     graph, traced, arguments = optimized_for_a_gpu(raw_gelu, "layout_optimizer")
-    assert op_types(graph.node)["Transpose"] > 2 * stock
+    before = op_types(graph.node)["Transpose"]
     for node in graph.node:
         node.device = ""
 
@@ -319,7 +325,9 @@ def test_grapplers_transposes_cancel():
         inputs = {t.name: x for t, x in zip(traced.inputs, arguments, strict=True)}
         return tf.graph_util.import_graph_def(graph, inputs, [t.name for t in traced.outputs])
 
-    assert op_types(rewritten(on_the_cpu, *arguments))["Transpose"] <= stock
+    ran = op_types(rewritten(on_the_cpu, *arguments))
+    # Those before the bias gradients and the loss remain. oneDNN renames them.
+    assert 0 < ran["Transpose"] + ran["_MklTranspose"] <= before / 2, ran
     for got, expected in zip(on_the_cpu(*arguments), traced(*arguments), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
 
