@@ -327,7 +327,7 @@ def test_grapplers_transposes_cancel():
 
     ran = op_types(rewritten(on_the_cpu, *arguments))
     # Those before the bias gradients and the loss remain. oneDNN renames them.
-    assert 0 < ran["Transpose"] + ran["_MklTranspose"] <= before / 2, ran
+    assert 0 < ran["Transpose"] + ran["_MklTranspose"] <= 7 < before, ran
     for got, expected in zip(on_the_cpu(*arguments), traced(*arguments), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
 
