@@ -1,4 +1,5 @@
 import os
+import random
 
 import hypothesis
 import pytest
@@ -13,6 +14,12 @@ hypothesis.settings.load_profile("quick")
 GPUS = tf.config.list_physical_devices("GPU")
 for gpu in GPUS:
     tf.config.experimental.set_memory_growth(gpu, True)  # tests start further processes
+tf.config.experimental.enable_tensor_float_32_execution(False)  # it rounds products to 11 bits
+
+
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    random.seed(0)  # Keras draws its initializers' seeds from this
 
 
 @pytest.fixture(params=["CPU", "GPU"] if GPUS else ["CPU"])

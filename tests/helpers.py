@@ -43,6 +43,16 @@ def gelu_derivatives(x, form, order):
     return derivatives(lambda x: tf_gelu.gelu(x, form), x, order)
 
 
+def step_of(function, *weights):
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch([x, *weights])
+            loss = tf.reduce_sum(tf.sin(function(x)))
+        return loss, tape.gradient(loss, [x, *weights], unconnected_gradients="zero")
+
+    return step
+
+
 def executed_ops(action):
     """The types of the ops that TensorFlow's profiler sees running during `action`."""
     with tempfile.TemporaryDirectory() as folder:
@@ -84,6 +94,10 @@ def op_types(nodes):
     """Counts the nodes that compute something."""
     idle = {"_Arg", "_Retval", "Const", "Identity", "NoOp", "ReadVariableOp"}
     return collections.Counter(node.op for node in nodes if node.op not in idle)
+
+
+def transposes(ops):
+    return ops["Transpose"] + ops["_MklTranspose"]  # oneDNN renames them
 
 
 def start_python(code, *arguments, first="", cwd=ROOT, **environment):

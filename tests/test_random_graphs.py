@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 import tf_gelu
 from tests.helpers import normal
@@ -132,9 +133,9 @@ def in_function(functions, seed):
     return step(*inputs()), log.numpy()
 
 
-def in_session(functions, seed, grappler=True):
+def in_session(functions, seed, **options):
     config, values = v1.ConfigProto(operation_timeout_in_ms=60_000), inputs()
-    config.graph_options.rewrite_options.disable_meta_optimizer = not grappler
+    config.graph_options.rewrite_options.MergeFrom(RewriterConfig(**options))
     with tf.Graph().as_default(), v1.Session(config=config) as session:
         log = tf.Variable(0, dtype=tf.int64)
         feeds = [v1.placeholder(tf.float64, value.shape) for value in values]
@@ -156,7 +157,12 @@ RUNNERS = {
     "function": in_function,
     "session": in_session,
     "v1": v1_control_flow()(in_session),
-    "v1 without Grappler": v1_control_flow()(lambda *case: in_session(*case, grappler=False)),
+    "v1 without Grappler": v1_control_flow()(
+        lambda *case: in_session(*case, disable_meta_optimizer=True)
+    ),
+    "v1 with layout hints": v1_control_flow()(
+        lambda *case: in_session(*case, cpu_layout_conversion="NCHW_TO_NHWC")
+    ),
 }
 
 

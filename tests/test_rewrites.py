@@ -3,12 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2, device_properties_pb2
-from tensorflow.python.grappler import cluster, tf_optimizer
 
 import tf_gelu
-from tests.helpers import normal, op_types, python, rewritten
-from tf_gelu import _tf_internals
+from tests.helpers import normal, op_types, python, rewritten, step_of
 from tf_gelu._ops import OPS
 
 keras = tf.keras
@@ -18,16 +15,6 @@ pytestmark = pytest.mark.kernels
 
 def our_ops(nodes):
     return {op: count for op, count in op_types(nodes).items() if op in OPS}
-
-
-def step_of(function, *weights):
-    def step(x):
-        with tf.GradientTape() as tape:
-            tape.watch([x, *weights])
-            loss = tf.reduce_sum(tf.sin(function(x)))
-        return loss, tape.gradient(loss, [x, *weights], unconnected_gradients="zero")
-
-    return step
 
 
 def check(step, x, expected=None, tolerance=1e-5, any_batch=True):
@@ -160,10 +147,10 @@ def test_gate(shape, policy):
     hidden = tf_gelu.GELU(True, dtype=policy)(gate) * value
     model = keras.Model(x, Dense(3, use_bias=False, dtype="float32")(hidden))
     step = step_of(model, *(v.value for v in model.trainable_variables))
-    check(
-        step, normal(4, *shape), {"Geglu": 2, "GegluGrad": 1}, 1e-5 if policy == "float32" else 0.05
-    )
-    check(model, normal(4, *shape), {"Geglu": 1}, 1e-5 if policy == "float32" else 0.05)
+    inputs = normal(4, *shape, scale=1)  # the sine of a large output would magnify its rounding
+    tolerance = 1e-5 if policy == "float32" else 0.05
+    check(step, inputs, {"Geglu": 2, "GegluGrad": 1}, tolerance)
+    check(model, inputs, {"Geglu": 1}, tolerance)
 
 
 @pytest.mark.parametrize("grappler", ["no grappler"], indirect=True)
@@ -266,78 +253,3 @@ def test_a_reference_variable_is_not_read_again_after_its_update():
             _, slope = session.run([y, *tf.gradients(y, z, upstream)], {x: [[0]]})
     assert slope == pytest.approx(1.0833155)
     assert counts == {"Gelu": 1, "GeluGrad": 1}
-
-
-def optimized_for_a_gpu(activation, option):
-    """A convolutional training step as Grappler leaves it for a GPU, which is only described."""
-    filters = [normal(3, 3, 8, 8, seed=i, scale=0.1) for i in range(3)]
-    biases = [normal(8, seed=i) for i in range(3)]
-
-    def step(x, *weights):
-        def network(y):
-            for kernel, bias in zip(weights[:3], weights[3:], strict=True):
-                y = activation(tf.nn.bias_add(tf.nn.conv2d(y, kernel, 1, "SAME"), bias))
-            return y
-
-        return tf.nest.flatten(step_of(network, *weights)(x))
-
-    arguments = [normal(2, 6, 6, 8), *filters, *biases]
-    traced = tf.function(step, autograph=False).get_concrete_function(*arguments)
-    meta_graph = tf.compat.v1.train.export_meta_graph(
-        graph=traced.graph, graph_def=traced.graph.as_graph_def()
-    )
-    for node in meta_graph.graph_def.node:
-        node.device = "/device:GPU:0"
-    meta_graph.collection_def["train_op"].node_list.value.extend(t.name for t in traced.outputs)
-    properties = device_properties_pb2.DeviceProperties(type="GPU")
-    properties.environment.update(architecture="8.0", cuda="12000", cudnn="9000")
-    gpu = device_properties_pb2.NamedDevice(name="/device:GPU:0", properties=properties)
-    config = config_pb2.ConfigProto()
-    config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
-    setattr(config.graph_options.rewrite_options, option, config.graph_options.rewrite_options.ON)
-    graph = tf_optimizer.OptimizeGraph(config, meta_graph, cluster=cluster.Cluster(devices=[gpu]))
-    return graph, traced, arguments
-
-
-@tf.custom_gradient
-def raw_gelu(x):
-    """Our ops both ways, as the pass leaves them for Grappler."""
-
-    def gradient(upstream):
-        return tf_gelu.raw_ops.GeluGrad(gradients=upstream, features=x, approximate="tanh")
-
-    return tf_gelu.raw_ops.Gelu(features=x, approximate="tanh"), gradient
-
-
-def stock_gelu(x):
-    return tf.nn.gelu(x, True)
-
-
-@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="Grappler needs stock GPU kernels")
-def test_grapplers_transposes_cancel():
-    graph, traced, arguments = optimized_for_a_gpu(raw_gelu, "layout_optimizer")
-    before = op_types(graph.node)["Transpose"]
-    for node in graph.node:
-        node.device = ""
-
-    @tf.function(autograph=False)
-    def on_the_cpu(*arguments):
-        inputs = {t.name: x for t, x in zip(traced.inputs, arguments, strict=True)}
-        return tf.graph_util.import_graph_def(graph, inputs, [t.name for t in traced.outputs])
-
-    ran = op_types(rewritten(on_the_cpu, *arguments))
-    # Those before the bias gradients and the loss remain. oneDNN renames them.
-    assert 0 < ran["Transpose"] + ran["_MklTranspose"] <= 7 < before, ran
-    for got, expected in zip(on_the_cpu(*arguments), traced(*arguments), strict=True):
-        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="Grappler needs stock GPU kernels")
-def test_mixed_precision_needs_no_more_casts_than_for_stock():
-    if "GPU" not in _tf_internals.kernel_devices("Gelu"):
-        pytest.skip("needs a build with CUDA")
-    stock, ours = (
-        op_types(optimized_for_a_gpu(f, "auto_mixed_precision")[0].node)
-        for f in (stock_gelu, raw_gelu)
-    )
-    assert 0 < ours["Cast"] <= stock["Cast"]

@@ -42,6 +42,11 @@ inline std::vector<Output> Inputs(const Node* node) {
   return inputs;
 }
 
+// A control edge other than those from the graph's source and to its sink.
+inline bool IsControlDependency(const Edge* edge) {
+  return edge->IsControlEdge() && edge->src()->IsOp() && edge->dst()->IsOp();
+}
+
 // The edges that read a tensor.
 inline std::vector<const Edge*> Uses(Output tensor) {
   std::vector<const Edge*> uses;
@@ -79,12 +84,18 @@ inline absl::StatusOr<Node*> AddOp(Graph* graph, const std::string& op, const st
   return AddNode(graph, builder.Attr("approximate", form), operands, beside);
 }
 
+inline void SetInput(Graph* graph, Node* node, int index, Output to) {
+  // This fails only for a node of another graph.
+  graph->UpdateEdge(to.node, to.index, node, index).IgnoreError();
+}
+
+inline void MoveUse(Graph* graph, const Edge* use, Output to) {
+  SetInput(graph, use->dst(), use->dst_input(), to);
+}
+
 // Makes the readers of `from` read `to`.
 inline void MoveUses(Graph* graph, Output from, Output to) {
-  for (const Edge* edge : Uses(from)) {
-    // This fails only for a node of another graph.
-    graph->UpdateEdge(to.node, to.index, edge->dst(), edge->dst_input()).IgnoreError();
-  }
+  for (const Edge* use : Uses(from)) MoveUse(graph, use, to);
 }
 
 // Makes `node` wait for all that any of `originals` waits for, other than the originals themselves.
@@ -92,7 +103,7 @@ inline void CopyControlInputs(Graph* graph, const Nodes& originals, Node* node) 
   const absl::flat_hash_set<Node*> inside(originals.begin(), originals.end());
   for (Node* original : originals) {
     for (const Edge* edge : original->in_edges()) {
-      if (edge->IsControlEdge() && edge->src()->IsOp() && !inside.contains(edge->src())) {
+      if (IsControlDependency(edge) && !inside.contains(edge->src())) {
         graph->AddControlEdge(edge->src(), node);
       }
     }
@@ -122,6 +133,32 @@ inline void WaitFor(Graph* graph, Output tensor, Node* node) {
     tensor.node = *AddNode(graph, identity, {tensor}, tensor.node);
   }
   graph->AddControlEdge(tensor.node, node);
+}
+
+// Adds a constant. It waits for `tensor`, which puts it into the same loop.
+inline Node* AddConstant(Graph* graph, const tensorflow::TensorProto& value, Output tensor,
+                         const Node* beside) {
+  NodeBuilder builder(graph->NewName(beside->name()), "Const");
+  Node* constant =
+      *AddNode(graph, builder.Attr("dtype", value.dtype()).Attr("value", value), {}, beside);
+  WaitFor(graph, tensor, constant);
+  return constant;
+}
+
+// Removes a node whose outputs are equal to `tensors`. If it waits for anything besides, an
+// Identity does so in its place.
+inline void Bypass(Graph* graph, Node* original, std::vector<Output> tensors) {
+  const bool waits = absl::c_any_of(original->in_edges(), IsControlDependency);
+  for (int i = 0; i < original->num_outputs(); ++i) {
+    if (i > 0 && Uses({original, i}).empty()) continue;
+    if (waits || tensors[i].node->IsSwitch()) {
+      const NodeBuilder identity(graph->NewName(original->name()), "Identity");
+      tensors[i] = {*AddNode(graph, identity, {tensors[i]}, original)};
+      CopyControlInputs(graph, {original}, tensors[i].node);
+    }
+    MoveUses(graph, {original, i}, tensors[i]);
+  }
+  RemoveInFavorOf(graph, original, tensors[0].node);
 }
 
 // Removes a node that others only wait for or take the shape of. They wait for its inputs instead,

@@ -65,12 +65,8 @@ inline absl::StatusOr<Node*> WithZeroBias(Graph* graph, Node* gradient, Shapes& 
   tensorflow::TensorProto zeros;  // with no values listed, all are zero
   zeros.set_dtype(gradient->output_type(0));
   zeros.mutable_tensor_shape()->add_dim()->set_size(shape.back());
-  NodeBuilder constant(graph->NewName(gradient->name()), "Const");
-  constant.Attr("dtype", zeros.dtype()).Attr("value", zeros);
-  // The control edge puts the constant into the same loop.
-  const auto bias = AddNode(graph, constant.ControlInput(Input(gradient, 1).node), {}, gradient);
-  if (!bias.ok()) return bias;
-  const std::vector<Output> operands = {Input(gradient, 0), Input(gradient, 1), {*bias}};
+  Node* bias = AddConstant(graph, zeros, Input(gradient, 1), gradient);
+  const std::vector<Output> operands = {Input(gradient, 0), Input(gradient, 1), {bias}};
   const auto op = AddOp(graph, "BiasGeluGrad", FormOf(gradient), operands, gradient);
   if (!op.ok()) return op;
   CopyControlInputs(graph, {gradient}, *op);

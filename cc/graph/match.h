@@ -37,9 +37,7 @@ inline std::vector<const Edge*> ElementUses(Output tensor) {
 }
 
 inline bool HasControlOutputs(const Node* node) {
-  return absl::c_any_of(node->out_edges(), [](const Edge* edge) {
-    return edge->IsControlEdge() && edge->dst()->IsOp();
-  });
+  return absl::c_any_of(node->out_edges(), IsControlDependency);
 }
 
 // The elements of a constant tensor of integers.

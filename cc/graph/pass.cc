@@ -4,9 +4,9 @@
 // compile.
 #include "cc/graph/fuse_bias.h"
 #include "cc/graph/fuse_gate.h"
+#include "cc/graph/layout.h"
 #include "cc/graph/recompute.h"
 #include "cc/graph/replace_tags.h"
-#include "cc/graph/sink_transposes.h"
 #include "tensorflow/core/graph/algorithm.h"
 
 namespace tf_gelu::graph {
@@ -19,6 +19,11 @@ class BeforeGrappler : public tensorflow::GraphOptimizationPass {
     Graph* graph = options.graph->get();
     // A function lists its results. A Session says what it fetches only when it runs.
     absl::Status status = ReplaceTags(graph, options, options.is_function_graph);
+    status.Update(ForEachNode(graph, [&](Node* node) {
+      const auto* device = WorksInAnyLayout(node) ? LocalDevice(*node, options) : nullptr;
+      return device && ChangesLayout(*device, options) ? AddLayoutHint(graph, node)
+                                                       : absl::OkStatus();
+    }));
     if (options.flib_def) status.Update(ProtectTags(options.flib_def));
     tensorflow::FixupSourceAndSinkEdges(graph);
     return status;
@@ -47,6 +52,7 @@ class AfterGrappler : public tensorflow::GraphOptimizationPass {
       status.Update(rewrite);
       tensorflow::FixupSourceAndSinkEdges(graph);
     };
+    finish(RemoveLayoutHints(graph));
     // In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.
     finish(ReplaceTags(graph, options, /*fetches_known=*/true));
     if (!MayRewrite(*graph)) return status;

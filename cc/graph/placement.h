@@ -35,6 +35,13 @@ inline bool HasKernels(const tensorflow::Device& device) {
   return why.empty();
 }
 
+// Whether Grappler's layout optimizer works on this device. On a CPU it does so only on request.
+inline bool ChangesLayout(const tensorflow::Device& device, const PassOptions& options) {
+  if (device.device_type() == tensorflow::DEVICE_GPU) return true;
+  return options.session_options &&
+         options.session_options->config.graph_options().rewrite_options().cpu_layout_conversion();
+}
+
 // Whether TF_XLA_FLAGS extends auto-clustering to the CPU. TensorFlow's own parser is in a library
 // that plugins do not link with.
 inline bool CpuGlobalJitFlag() {

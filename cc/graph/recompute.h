@@ -32,8 +32,7 @@ class Recomputation {
         if (!use->dst()->IsControlFlow()) readers.push_back(use->dst());
       }
       Order(copies[node], readers);
-      for (const Edge* use : late)
-        SetInput(use->dst(), use->dst_input(), CopyViews(use->src(), copies));
+      for (const Edge* use : late) MoveUse(graph_, use, {CopyViews(use->src(), copies)});
       return absl::OkStatus();
     });
   }
@@ -146,14 +145,10 @@ class Recomputation {
   Node* CopyViews(Node* view, absl::flat_hash_map<Node*, Node*>& copies) {
     if (!copies.contains(view)) {
       Node* copy = Copy(view);
-      SetInput(copy, 0, CopyViews(Input(view, 0).node, copies));
+      SetInput(graph_, copy, 0, {CopyViews(Input(view, 0).node, copies)});
       copies[view] = copy;
     }
     return copies[view];
-  }
-
-  void SetInput(Node* node, int index, Node* source) {
-    graph_->UpdateEdge(source, 0, node, index).IgnoreError();  // both nodes are in this graph
   }
 
   Graph* graph_;

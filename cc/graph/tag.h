@@ -17,6 +17,7 @@ namespace tf_gelu::graph {
 inline constexpr char kOpAttribute[] = "_tf_gelu_op";
 inline constexpr char kFormAttribute[] = "_tf_gelu_form";
 inline constexpr char kForXlaAttribute[] = "_tf_gelu_for_xla";
+inline constexpr char kDoNotRemoveAttribute[] = "_grappler_do_not_remove";
 
 struct Tag {
   Node* node;
@@ -60,7 +61,7 @@ inline absl::Status ProtectTags(tensorflow::FunctionLibraryDefinition* library) 
     if (absl::c_none_of(library->Find(name)->node_def(), is_tag)) continue;
     tensorflow::FunctionDef function = *library->Find(name);
     for (tensorflow::NodeDef& node : *function.mutable_node_def()) {
-      if (is_tag(node)) (*node.mutable_attr())["_grappler_do_not_remove"].set_b(true);
+      if (is_tag(node)) (*node.mutable_attr())[kDoNotRemoveAttribute].set_b(true);
     }
     const auto* traces = library->GetStackTraces(name);
     const absl::Status status =

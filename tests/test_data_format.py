@@ -1,0 +1,115 @@
+"""Grappler's layout optimizer adds no more transposes around our GELU than around stock GELU.
+
+On a GPU it moves convolutions to channels-first. On a CPU it moves them the other way, on request.
+"""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.test_util import IsMklEnabled
+
+import tf_gelu
+from tests.helpers import STOCK_OPS, op_types, transposes
+from tests.test_random_graphs import STOCK
+
+v1 = tf.compat.v1
+pytestmark = pytest.mark.kernels
+
+
+class Layers:
+    def __init__(self, functions, device):
+        self.functions, self.weights = functions, []
+        self.format, self.channels = ("NHWC", 3) if device == "GPU" else ("NCHW", 1)
+        self.pixels = [axis for axis in (1, 2, 3) if axis != self.channels]
+
+    def weight(self, *shape):
+        value = np.random.default_rng(len(self.weights)).normal(0, 0.1, shape)
+        self.weights.append((v1.placeholder(tf.float32, shape), value))
+        return self.weights[-1][0]
+
+    def conv(self, x):
+        kernel = self.weight(3, 3, x.shape[self.channels], 8)
+        y = tf.nn.conv2d(x, kernel, 1, "SAME", self.format)
+        return tf.nn.bias_add(y, self.weight(8), self.format)
+
+    def gelu(self, x):
+        return self.functions.gelu(x, "none")
+
+    def block(self, x):
+        return self.gelu(self.conv(x))
+
+    def after(self, first, x):
+        """GELU of x, which waits for `first`, and is itself waited for."""
+        with tf.control_dependencies([first]):
+            y = self.gelu(x)
+        with tf.control_dependencies([y]):
+            return self.conv(x) + y + first
+
+    def loop(self, x):
+        kernel = self.weight(3, 3, 8, 8)
+
+        def body(y):
+            return [self.gelu(tf.nn.conv2d(y, kernel, 1, "SAME", self.format))]
+
+        return tf.while_loop(lambda _: True, body, [x], maximum_iterations=2)[0]
+
+
+NETWORKS = {
+    "three blocks": lambda n, x: n.block(n.block(n.block(x))),
+    "residual": lambda n, x: n.block((y := n.block(x)) + n.block(y)),
+    "GELU of a sum": lambda n, x: n.conv(n.gelu((y := n.block(x)) + n.conv(y))),
+    "two GELUs in a row": lambda n, x: n.conv(n.gelu(n.block(x))),
+    "concatenation": lambda n, x: n.block(tf.concat([n.block(x), n.block(x)], n.channels)),
+    "pooling": lambda n, x: tf.reduce_mean(
+        n.block(tf.nn.max_pool2d(n.block(x), 2, 2, "SAME", n.format)), n.pixels
+    ),
+    "flattening": lambda n, x: tf.reshape(n.block(x), [-1, 8**3]) @ n.weight(8**3, 2),
+    "squeeze and excitation": lambda n, x: n.conv(
+        (y := n.block(x)) * tf.sigmoid(tf.reduce_mean(y, n.pixels, keepdims=True))
+    ),
+    "a gate by hand": lambda n, x: n.conv(n.block(x) * n.conv(x)),
+    "geglu": lambda n, x: n.conv(n.functions.geglu(n.conv(x), n.conv(x), "none")),
+    "geglu of an input": lambda n, x: n.conv(n.functions.geglu(x, n.conv(x), "none")),
+    "control dependencies": lambda n, x: n.after(n.block(x * x), n.conv(x)),
+    "a loop": lambda n, x: n.conv(n.loop(n.block(x))),
+}
+
+
+def session_on(device):
+    config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": int(device == "GPU")})
+    rewrites = config.graph_options.rewrite_options
+    rewrites.cpu_layout_conversion = rewrites.NCHW_TO_NHWC if device == "CPU" else 0
+    return v1.Session(config=config)
+
+
+def run(network, functions, device, batch, training):
+    """The results of a step, and the ops that it ran."""
+    with tf.Graph().as_default(), session_on(device) as session:
+        layers, x = Layers(functions, device), v1.placeholder(tf.float32, [batch, 8, 8, 8])
+        y = network(layers, x)
+        feeds = {x: np.random.default_rng(0).normal(size=[2, 8, 8, 8]), **dict(layers.weights)}
+        fetches = [y, *(tf.gradients(tf.reduce_sum(tf.sin(y)), list(feeds)) if training else [])]
+        metadata = v1.RunMetadata()
+        results = session.run(fetches, feeds, v1.RunOptions(output_partition_graphs=True), metadata)
+    return results, op_types(node for graph in metadata.partition_graphs for node in graph.node)
+
+
+@pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
+@pytest.mark.parametrize("batch", [2, None])
+@pytest.mark.parametrize("network", NETWORKS)
+def test_no_more_transposes_than_stock(network, batch, training, device):
+    if training and device == "CPU" and not IsMklEnabled():
+        pytest.skip("only oneDNN has the gradients of channels-first convolutions on a CPU")
+    (ours, our_ops), (stock, stock_ops) = (
+        run(NETWORKS[network], functions, device, batch, training) for functions in (tf_gelu, STOCK)
+    )
+    assert 0 < transposes(our_ops) <= transposes(stock_ops)
+    assert not (STOCK_OPS - {"Sigmoid"} | {"IdentityN"}) & set(our_ops)
+    for got, expected in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+
+
+def test_a_session_can_feed_the_result_of_a_gelu_in_place_of_its_input(device):
+    with tf.Graph().as_default(), session_on(device) as session:
+        y = tf_gelu.gelu(v1.placeholder(tf.float32))
+        assert session.run(2 * y, {y: 3}) == 6
