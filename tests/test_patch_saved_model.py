@@ -22,6 +22,7 @@ SPELLINGS = [
     ("tanh", lambda x: x * tf.sigmoid(2 * RATE * (x + tf.square(x) * x * 0.044715))),
     ("quick", lambda x: x * tf.sigmoid(1.702 * x)),
     ("quick", lambda x: x / (1 + tf.exp(x * -1.702))),
+    ("quick", lambda x: x * tf.sigmoid(1.702 * x) * 1.0),
 ]
 LOOK_ALIKES = [
     lambda x: x * tf.sigmoid(x),
@@ -59,7 +60,7 @@ def test_every_spelling_runs_and_trains_on_the_kernels(dtype, tmp_path, has_kern
     source = save([f for _, f in SPELLINGS], tmp_path / "source", dtype)
     before = digest(source)
     counts = tf_gelu.patch_saved_model(source, tmp_path / "copy")
-    assert counts == {"none": 5, "tanh": 3, "quick": 2}
+    assert counts == {"none": 5, "tanh": 3, "quick": 3}
     assert digest(source) == before
 
     model, x = tf.saved_model.load(str(tmp_path / "copy")), normal(50, dtype=dtype)

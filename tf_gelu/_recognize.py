@@ -64,7 +64,10 @@ def find_gelus(nodes: Mapping[str, Node]) -> Iterator[Match]:
         with np.errstate(all="ignore"):
             for x in _candidate_inputs(node, nodes):
                 if form := _form_of(_evaluate(node.name, x, nodes), dtype):
-                    yield Match(node, x, form)
+                    # In gelu(x) * 1.0, it is the inner node that ends the GELU.
+                    inputs = (_evaluate(tensor, x, nodes) for tensor in data_inputs(node))
+                    if all(_form_of(values, dtype) != form for values in inputs):
+                        yield Match(node, x, form)
                     break
 
 

@@ -87,17 +87,15 @@ class Dependencies {
       if (node->IsNextIteration()) inputs_[end->second].push_back(node->id());
     }
     Sort();
+    depths_.resize(inputs_.size());
+    for (int id : order_) {
+      for (int input : inputs_[id]) depths_[id] = std::max(depths_[id], depths_[input] + 1);
+    }
   }
 
   // For each node id, the length of the longest path that leads to it. A node can depend only on
   // nodes of lesser depth, which is how rewrites rule out cycles without a search.
-  std::vector<int> Depths() const {
-    std::vector<int> depths(inputs_.size());
-    for (int id : order_) {
-      for (int input : inputs_[id]) depths[id] = std::max(depths[id], depths[input] + 1);
-    }
-    return depths;
-  }
+  const std::vector<int>& depths() const { return depths_; }
 
   // For each node id, the least of `values` over that node and all that depend on it.
   std::vector<int> LeastDownstream(std::vector<int> values) const {
@@ -127,6 +125,7 @@ class Dependencies {
 
   std::vector<std::vector<int>> inputs_;
   std::vector<int> order_;
+  std::vector<int> depths_;
 };
 
 // A number for each node, such as its depth. A node that was added later starts at 0.

@@ -69,7 +69,7 @@ inline absl::Status FuseGateGradients(Graph* graph, Node* gelu, Output value, Ou
 }
 
 inline absl::Status FuseGates(Graph* graph, Shapes& shapes) {
-  NodeNumbers depths(Dependencies(*graph).Depths(), *graph);
+  NodeNumbers depths(Dependencies(*graph).depths(), *graph);
   return ForEachNode(graph, [&](Node* gelu) {
     if (!Is(gelu, {"Gelu"})) return absl::OkStatus();
     // In training there are two products: the forward one, and then the gradient of the value.

@@ -40,16 +40,15 @@ class Recomputation {
  private:
   Recomputation(Graph* graph, const Dependencies& dependencies)
       : graph_(graph),
-        depths_(dependencies.Depths(), *graph),
+        depths_(dependencies.depths(), *graph),
         first_gradient_(dependencies.LeastDownstream(GradientDepths(*graph, dependencies)),
                         *graph) {}
 
   // The depth of each gradient op, and infinity for all other nodes.
   static std::vector<int> GradientDepths(const Graph& graph, const Dependencies& dependencies) {
-    std::vector<int> depths = dependencies.Depths();
-    for (int id = 0; id < int(depths.size()); ++id) {
-      const Node* node = id < graph.num_node_ids() ? graph.FindNodeId(id) : nullptr;
-      if (!node || !IsGradient(node)) depths[id] = std::numeric_limits<int>::max();
+    std::vector<int> depths(dependencies.depths().size(), std::numeric_limits<int>::max());
+    for (const Node* node : graph.op_nodes()) {
+      if (IsGradient(node)) depths[node->id()] = dependencies.depths()[node->id()];
     }
     return depths;
   }
