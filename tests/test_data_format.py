@@ -14,6 +14,7 @@ from tests.test_random_graphs import STOCK
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.kernels
+HINT_OPS = {"IsNan", "Select", "Maximum", "IdentityN"}
 
 
 class Layers:
@@ -82,16 +83,20 @@ def session_on(device):
     return v1.Session(config=config)
 
 
-def run(network, functions, device, batch, training):
+def run_and_count(session, fetches, feeds):
     """The results of a step, and the ops that it ran."""
+    metadata = v1.RunMetadata()
+    results = session.run(fetches, feeds, v1.RunOptions(output_partition_graphs=True), metadata)
+    return results, op_types(node for graph in metadata.partition_graphs for node in graph.node)
+
+
+def run(network, functions, device, batch, training):
     with tf.Graph().as_default(), session_on(device) as session:
         layers, x = Layers(functions, device), v1.placeholder(tf.float32, [batch, 8, 8, 8])
         y = network(layers, x)
         feeds = {x: np.random.default_rng(0).normal(size=[2, 8, 8, 8]), **dict(layers.weights)}
         fetches = [y, *(tf.gradients(tf.reduce_sum(tf.sin(y)), list(feeds)) if training else [])]
-        metadata = v1.RunMetadata()
-        results = session.run(fetches, feeds, v1.RunOptions(output_partition_graphs=True), metadata)
-    return results, op_types(node for graph in metadata.partition_graphs for node in graph.node)
+        return run_and_count(session, fetches, feeds)
 
 
 @pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
@@ -104,12 +109,50 @@ def test_no_more_transposes_than_stock(network, batch, training, device):
         run(NETWORKS[network], functions, device, batch, training) for functions in (tf_gelu, STOCK)
     )
     assert 0 < transposes(our_ops) <= transposes(stock_ops)
-    assert not (STOCK_OPS - {"Sigmoid"} | {"IdentityN"}) & set(our_ops)
+    assert not (STOCK_OPS - {"Sigmoid"} | HINT_OPS) & set(our_ops)
     for got, expected in zip(ours, stock, strict=True):
         np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
 
 
-def test_a_session_can_feed_the_result_of_a_gelu_in_place_of_its_input(device):
+def convolved(device, volume=False):
+    """A convolution of a placeholder, and the feed for that."""
+    layers, x = Layers(tf_gelu, device), v1.placeholder(tf.float32, [2, 8, 8, 8] + [8] * volume)
+    form = layers.format.replace("H", "DH") if volume else layers.format
+    y = tf.nn.convolution(x, tf.ones([1] * (2 + volume) + [8, 8]), 1, "SAME", form)
+    return y, {x: np.ones(x.shape)}
+
+
+def test_a_session_can_feed_the_result_of_a_gelu_after_a_convolution(device):
     with tf.Graph().as_default(), session_on(device) as session:
-        y = tf_gelu.gelu(v1.placeholder(tf.float32))
-        assert session.run(2 * y, {y: 3}) == 6
+        y = tf_gelu.gelu(convolved(device)[0])
+        assert np.all(session.run(2 * y, {y: np.ones(y.shape)}) == 2)
+
+
+@pytest.mark.parametrize("volume", [False, True], ids=["image", "volume"])
+def test_an_effect_that_follows_a_gelu_still_happens(device, volume):
+    with tf.Graph().as_default(), session_on(device) as session:
+        counter, (x, feeds) = tf.Variable(0.0), convolved(device, volume)
+        y = tf_gelu.gelu(x)
+        with tf.control_dependencies([counter.assign_add(1)]):
+            y = tf.identity(y)
+        session.run(counter.initializer)
+        session.run(tf.reshape(y, [-1]), feeds)
+        assert session.run(counter) == 1
+
+
+def test_a_session_can_run_a_gelu_for_the_effects_before_it(device):
+    with tf.Graph().as_default(), session_on(device) as session:
+        counter, (x, feeds) = tf.Variable(0.0), convolved(device)
+        y = tf_gelu.gelu(x * counter.assign_add(1))
+        session.run(counter.initializer)
+        session.run(y.op, feeds)
+        assert session.run(counter) == 1
+
+
+def test_equal_gelus_run_once_and_unused_ones_never(device):
+    with tf.Graph().as_default(), session_on(device) as session:
+        x, feeds = convolved(device)
+        tf_gelu.geglu(x, x)
+        _, ops = run_and_count(session, tf_gelu.gelu(x) + tf.sin(tf_gelu.gelu(x)), feeds)
+        assert (ops["Gelu"], ops["Geglu"]) == (1, 0)
+        assert not HINT_OPS & set(ops)

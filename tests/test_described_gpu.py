@@ -56,12 +56,17 @@ def optimized_for_a_gpu(activation, option):
         return op_types(rewritten(optimized, *arguments)), optimized(*arguments)
 
 
+def hint(tensor):
+    tensor.op._set_attr("_tf_gelu_layout_hint", tf.compat.v1.AttrValue(b=True))
+    return tensor
+
+
 def with_hint(op, **operands):
     """One of our ops as the pass hands it to Grappler on a GPU."""
-    result = tf.identity_n([op(**operands, approximate="tanh"), *operands.values()])[0]
-    for name in ("_tf_gelu_layout_hint", "_grappler_do_not_remove"):
-        result.op._set_attr(name, tf.compat.v1.AttrValue(b=True))
-    return result
+    y = op(**operands, approximate="tanh")
+    for x in operands.values():
+        y = hint(tf.raw_ops.Select(condition=tf.math.is_nan(x), x=y, y=y))
+    return hint(tf.identity_n([hint(tf.maximum(y, y))])[0])
 
 
 @tf.custom_gradient

@@ -4,9 +4,10 @@
 // compile.
 #include "cc/graph/fuse_bias.h"
 #include "cc/graph/fuse_gate.h"
-#include "cc/graph/layout.h"
+#include "cc/graph/layout_hints.h"
 #include "cc/graph/recompute.h"
 #include "cc/graph/replace_tags.h"
+#include "cc/graph/sink_transposes.h"
 #include "tensorflow/core/graph/algorithm.h"
 
 namespace tf_gelu::graph {
@@ -19,11 +20,7 @@ class BeforeGrappler : public tensorflow::GraphOptimizationPass {
     Graph* graph = options.graph->get();
     // A function lists its results. A Session says what it fetches only when it runs.
     absl::Status status = ReplaceTags(graph, options, options.is_function_graph);
-    status.Update(ForEachNode(graph, [&](Node* node) {
-      const auto* device = WorksInAnyLayout(node) ? LocalDevice(*node, options) : nullptr;
-      return device && ChangesLayout(*device, options) ? AddLayoutHint(graph, node)
-                                                       : absl::OkStatus();
-    }));
+    AddLayoutHints(graph, options);
     if (options.flib_def) status.Update(ProtectTags(options.flib_def));
     tensorflow::FixupSourceAndSinkEdges(graph);
     return status;

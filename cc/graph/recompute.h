@@ -33,6 +33,11 @@ class Recomputation {
       }
       Order(copies[node], readers);
       for (const Edge* use : late) MoveUse(graph_, use, {CopyViews(use->src(), copies)});
+      Nodes views;
+      for (const auto& [original, copy] : copies) {
+        if (original != node) views.push_back(original);
+      }
+      RemoveUnused(graph_, views);
       return absl::OkStatus();
     });
   }

@@ -1,51 +1,14 @@
-// The rewrites that let our element-wise ops work in whichever layout Grappler chooses.
+// The rewrite that lets our element-wise ops work in whichever layout Grappler has chosen.
 //
-// Grappler's layout optimizer moves convolutions between channels-last and channels-first. It takes
-// along each op that it knows, if a chain of such ops leads back to a convolution, and transposes
-// back and forth around any other. So before Grappler, a hint carries that chain past our op. After
-// it, op(transpose(x)) becomes transpose(op(x)), and the pairs of transposes cancel.
+// Grappler's layout optimizer moves convolutions between channels-last and channels-first, and
+// transposes back and forth around any op that it does not know. Here op(transpose(x)) becomes
+// transpose(op(x)), and the pairs of transposes cancel.
 #pragma once
 
 #include "absl/strings/match.h"
-#include "cc/graph/match.h"
-#include "cc/graph/tag.h"
+#include "cc/graph/layout_hints.h"
 
 namespace tf_gelu::graph {
-
-inline constexpr char kHintAttribute[] = "_tf_gelu_layout_hint";
-
-inline bool WorksInAnyLayout(const Node* node) {
-  const std::optional<Op> op = Find<Op>(kSignatures, node->type_string());
-  return op && !kSignatures[int(*op)].bias;
-}
-
-// Passes the results of `op` through an IdentityN, an op that Grappler knows, beside the operands.
-// It takes over the name, so that a Session which feeds the results needs no operands.
-inline absl::Status AddLayoutHint(Graph* graph, Node* op) {
-  std::vector<NodeBuilder::NodeOut> inputs;
-  for (int i = 0; i < op->num_outputs(); ++i) inputs.emplace_back(op, i);
-  for (Output operand : Inputs(op)) inputs.emplace_back(operand.node, operand.index);
-  const std::vector<const Edge*> uses(op->out_edges().begin(), op->out_edges().end());
-  NodeBuilder builder(op->name(), "IdentityN");
-  op->set_name(graph->NewName(op->name()));
-  builder.Input(inputs).Attr(kHintAttribute, true).Attr(kDoNotRemoveAttribute, true);
-  const auto hint = AddNode(graph, builder, {}, op);
-  if (!hint.ok()) return hint.status();
-  for (const Edge* use : uses) {
-    if (!use->IsControlEdge()) MoveUse(graph, use, {*hint, use->src_output()});
-  }
-  return absl::OkStatus();
-}
-
-inline absl::Status RemoveLayoutHints(Graph* graph) {
-  return ForEachNode(graph, [&](Node* node) {
-    if (!Is(node, {"IdentityN"}) || !node->attrs().Find(kHintAttribute)) return absl::OkStatus();
-    const Nodes inputs(node->in_nodes().begin(), node->in_nodes().end());
-    Bypass(graph, node, Inputs(node));
-    RemoveUnused(graph, inputs);  // such as a cast that mixed precision added for an operand
-    return absl::OkStatus();
-  });
-}
 
 using Permutation = std::vector<int64_t>;
 
@@ -105,6 +68,9 @@ inline void SinkTranspose(Graph* graph, Node* op) {
       Node* reader = use->dst();
       if (PermutationOf(reader, op) == Inverse(permutation)) {
         Node* axes = Input(reader, 1).node;
+        for (Node* awaited : axes->in_nodes()) {
+          if (awaited != op && awaited->IsOp()) graph->AddControlEdge(awaited, reader);
+        }
         Bypass(graph, reader, {{op, i}});
         RemoveUnused(graph, {axes});
       } else {

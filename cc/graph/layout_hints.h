@@ -1,0 +1,95 @@
+// Hints, which carry Grappler's choice of layout past our element-wise ops.
+//
+// The layout optimizer takes an op along only if a chain of ops that it knows leads back to a
+// convolution. One of our ops would end that chain. So while Grappler runs, each result y passes
+// through Select(IsNan(x), y, y) for each operand x. That is y whatever Grappler does with it, and
+// it links y to x by ops that Grappler knows.
+#pragma once
+
+#include "cc/graph/match.h"
+#include "cc/graph/placement.h"
+#include "cc/ops/attributes.h"
+#include "tensorflow/core/graph/algorithm.h"
+
+namespace tf_gelu::graph {
+
+// Marks a node whose outputs are equal to its last inputs.
+inline constexpr char kHintAttribute[] = "_tf_gelu_layout_hint";
+
+inline bool WorksInAnyLayout(const Node* node) {
+  const std::optional<Op> op = Find<Op>(kSignatures, node->type_string());
+  return op && !kSignatures[int(*op)].bias;
+}
+
+// Our ops that follow a convolution, a pooling or a batch normalization, and may share its layout.
+inline Nodes OpsAfterConvolutions(const Graph& graph) {
+  Nodes convolutions, ops;
+  for (Node* node : graph.op_nodes()) {
+    if (node->attrs().Find("data_format") && !Is(node, {"BiasAdd", "BiasAddGrad"})) {
+      convolutions.push_back(node);
+    }
+  }
+  const auto collect = [&](Node* node) {
+    if (WorksInAnyLayout(node)) ops.push_back(node);
+  };
+  const auto keeps_layout = [](const Edge& edge) {
+    return !edge.IsControlEdge() &&
+           !Is(edge.dst(), {"MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "Reshape"});
+  };
+  tensorflow::DFSFrom(graph, convolutions, collect, nullptr, {}, keeps_layout);
+  return ops;
+}
+
+inline void AddLayoutHint(Graph* graph, Node* op) {
+  const std::string name = op->name();
+  // No node has this prefix for its name, so NewName cannot repeat these names after Grappler.
+  const auto new_name = [&] { return graph->NewName(name + "/layout"); };
+  const auto add = [&](const char* type, const std::vector<Output>& inputs, bool is_hint = true) {
+    NodeBuilder builder(new_name(), type);
+    if (is_hint) builder.Attr(kHintAttribute, true);
+    return Output{*AddNode(graph, builder, inputs, op)};
+  };
+  const std::vector<const Edge*> uses(op->out_edges().begin(), op->out_edges().end());
+  std::vector<NodeBuilder::NodeOut> results;
+  for (int i = 0; i < op->num_outputs(); ++i) {
+    Output y = {op, i};
+    for (Output x : Inputs(op)) y = add("Select", {add("IsNan", {x}, false), y, y});
+    // Grappler transposes Select only for images, and Maximum for volumes too.
+    results.emplace_back(add("Maximum", {y, y}).node);
+  }
+  // The last hint takes over the name, so that a Session which feeds the results needs no operands.
+  op->set_name(new_name());
+  NodeBuilder builder(name, "IdentityN");
+  Node* last = *AddNode(graph, builder.Input(results).Attr(kHintAttribute, true), {}, op);
+  for (const Edge* use : uses) {
+    if (!use->IsControlEdge()) MoveUse(graph, use, {last, use->src_output()});
+  }
+}
+
+inline void AddLayoutHints(Graph* graph, const PassOptions& options) {
+  for (Node* op : OpsAfterConvolutions(*graph)) {
+    const tensorflow::Device* device = LocalDevice(*op, options);
+    if (device && ChangesLayout(*device, options)) AddLayoutHint(graph, op);
+  }
+}
+
+inline absl::Status RemoveLayoutHints(Graph* graph) {
+  return ForEachNode(graph, [&](Node* node) {
+    if (!Is(node, {"Select", "Maximum", "IdentityN"}) || !node->attrs().Find(kHintAttribute)) {
+      return absl::OkStatus();
+    }
+    // These may have served the hint alone. Grappler adds the transposes and the casts.
+    Nodes helpers = {node};
+    for (size_t next = 0; next < helpers.size(); ++next) {
+      for (Output input : Inputs(helpers[next])) {
+        if (Is(input.node, {"IsNan", "Transpose", "Cast", "Const"})) helpers.push_back(input.node);
+      }
+    }
+    const std::vector<Output> inputs = Inputs(node);
+    Bypass(graph, node, {inputs.end() - node->num_outputs(), inputs.end()});
+    RemoveUnused(graph, {helpers.begin() + 1, helpers.end()});
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace tf_gelu::graph
