@@ -96,6 +96,15 @@ def op_types(nodes):
     return collections.Counter(node.op for node in nodes if node.op not in idle)
 
 
+def run_and_count(session, fetches, feeds):
+    """The results of a step of a Session, and the ops that it ran."""
+    metadata = tf.compat.v1.RunMetadata()
+    results = session.run(
+        fetches, feeds, tf.compat.v1.RunOptions(output_partition_graphs=True), metadata
+    )
+    return results, op_types(node for graph in metadata.partition_graphs for node in graph.node)
+
+
 def transposes(ops):
     return ops["Transpose"] + ops["_MklTranspose"]  # oneDNN renames them
 

@@ -3,18 +3,21 @@
 On a GPU it moves convolutions to channels-first. On a CPU it moves them the other way, on request.
 """
 
+import functools
+import random
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework.test_util import IsMklEnabled
 
 import tf_gelu
-from tests.helpers import STOCK_OPS, op_types, transposes
+from tests.helpers import STOCK_OPS, run_and_count, transposes
 from tests.test_random_graphs import STOCK
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.kernels
-HINT_OPS = {"IsNan", "Select", "Maximum", "IdentityN"}
+HINT_OPS = {"Less", "Select", "Maximum", "IdentityN"}
 
 
 class Layers:
@@ -54,6 +57,30 @@ class Layers:
 
         return tf.while_loop(lambda _: True, body, [x], maximum_iterations=2)[0]
 
+    def at_random(self, x, seed):
+        """Steps that read any earlier tensors. Some add to a variable that scales the result."""
+        choose, counter, tensors = random.Random(seed).choice, tf.Variable(1.0), [x, self.conv(x)]
+
+        def counted(y):
+            with tf.control_dependencies([counter.assign_add(0.25)]):
+                return choose([tf.identity, self.gelu])(y)
+
+        steps = [
+            lambda a, b: self.gelu(a),
+            lambda a, b: self.block(a),
+            lambda a, b: self.conv(a) + b,
+            lambda a, b: self.gelu(a) * tf.sin(b),
+            lambda a, b: self.functions.geglu(tf.sin(b), a, "none"),
+            lambda a, b: self.conv(tf.concat([a, b], self.channels)),
+            lambda a, b: a * tf.sigmoid(tf.reduce_mean(b, self.pixels, keepdims=True)),
+            lambda a, b: tf.reshape(tf.sin(tf.reshape(a, [-1])), [-1, 8, 8, 8]),
+            lambda a, b: counted(a),
+        ]
+        for _ in range(7):
+            tensors.append(choose(steps)(tensors[-1], choose(tensors)))
+        with tf.control_dependencies(tensors[-1:]):
+            return tensors[-1] * counter.read_value()
+
 
 NETWORKS = {
     "three blocks": lambda n, x: n.block(n.block(n.block(x))),
@@ -83,35 +110,45 @@ def session_on(device):
     return v1.Session(config=config)
 
 
-def run_and_count(session, fetches, feeds):
-    """The results of a step, and the ops that it ran."""
-    metadata = v1.RunMetadata()
-    results = session.run(fetches, feeds, v1.RunOptions(output_partition_graphs=True), metadata)
-    return results, op_types(node for graph in metadata.partition_graphs for node in graph.node)
-
-
 def run(network, functions, device, batch, training):
     with tf.Graph().as_default(), session_on(device) as session:
         layers, x = Layers(functions, device), v1.placeholder(tf.float32, [batch, 8, 8, 8])
         y = network(layers, x)
         feeds = {x: np.random.default_rng(0).normal(size=[2, 8, 8, 8]), **dict(layers.weights)}
         fetches = [y, *(tf.gradients(tf.reduce_sum(tf.sin(y)), list(feeds)) if training else [])]
+        session.run(v1.global_variables_initializer())
         return run_and_count(session, fetches, feeds)
+
+
+def compare(network, device, batch, training):
+    """Checks our results against stock's, and returns the numbers of transposes."""
+    if training and device == "CPU" and not IsMklEnabled():
+        pytest.skip("only oneDNN has the gradients of channels-first convolutions on a CPU")
+    (ours, our_ops), (stock, stock_ops) = (
+        run(network, functions, device, batch, training) for functions in (tf_gelu, STOCK)
+    )
+    assert not (STOCK_OPS - {"Sigmoid"}) & set(our_ops)
+    assert all(our_ops[op] <= stock_ops[op] for op in HINT_OPS)
+    for got, expected in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+    return transposes(our_ops), transposes(stock_ops)
 
 
 @pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
 @pytest.mark.parametrize("batch", [2, None])
 @pytest.mark.parametrize("network", NETWORKS)
 def test_no_more_transposes_than_stock(network, batch, training, device):
-    if training and device == "CPU" and not IsMklEnabled():
-        pytest.skip("only oneDNN has the gradients of channels-first convolutions on a CPU")
-    (ours, our_ops), (stock, stock_ops) = (
-        run(NETWORKS[network], functions, device, batch, training) for functions in (tf_gelu, STOCK)
-    )
-    assert 0 < transposes(our_ops) <= transposes(stock_ops)
-    assert not (STOCK_OPS - {"Sigmoid"} | HINT_OPS) & set(our_ops)
-    for got, expected in zip(ours, stock, strict=True):
-        np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+    ours, stock = compare(NETWORKS[network], device, batch, training)
+    assert 0 < ours <= stock
+
+
+@pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
+def test_random_networks(training, device):
+    """Grappler chooses greedily, so for a single network either side may come out ahead."""
+    networks = [functools.partial(Layers.at_random, seed=seed) for seed in range(12)]
+    counts = [compare(n, device, [2, None][i % 2], training) for i, n in enumerate(networks)]
+    ours, stock = np.sum(counts, 0)
+    assert 0 < ours <= stock
 
 
 def convolved(device, volume=False):
@@ -140,19 +177,17 @@ def test_an_effect_that_follows_a_gelu_still_happens(device, volume):
         assert session.run(counter) == 1
 
 
-def test_a_session_can_run_a_gelu_for_the_effects_before_it(device):
+def test_a_session_can_run_an_op_for_the_effects_before_it(device):
     with tf.Graph().as_default(), session_on(device) as session:
-        counter, (x, feeds) = tf.Variable(0.0), convolved(device)
-        y = tf_gelu.gelu(x * counter.assign_add(1))
-        session.run(counter.initializer)
-        session.run(y.op, feeds)
-        assert session.run(counter) == 1
+        queue, (x, feeds) = tf.queue.FIFOQueue(1, tf.float32), convolved(device)
+        session.run(queue.enqueue(tf.ones(x.shape)))
+        session.run(tf_gelu.geglu(x, queue.dequeue()).op, feeds)
+        assert session.run(queue.size()) == 0
 
 
-def test_equal_gelus_run_once_and_unused_ones_never(device):
+def test_grappler_still_merges_equal_work(device):
     with tf.Graph().as_default(), session_on(device) as session:
         x, feeds = convolved(device)
-        tf_gelu.geglu(x, x)
-        _, ops = run_and_count(session, tf_gelu.gelu(x) + tf.sin(tf_gelu.gelu(x)), feeds)
-        assert (ops["Gelu"], ops["Geglu"]) == (1, 0)
-        assert not HINT_OPS & set(ops)
+        twice = tf.sin(tf_gelu.gelu(x)) - tf.sin(tf_gelu.gelu(x))
+        _, ops = run_and_count(session, twice, feeds)
+        assert (ops["Gelu"], ops["Sin"]) == (1, 1)

@@ -65,7 +65,7 @@ def with_hint(op, **operands):
     """One of our ops as the pass hands it to Grappler on a GPU."""
     y = op(**operands, approximate="tanh")
     for x in operands.values():
-        y = hint(tf.raw_ops.Select(condition=tf.math.is_nan(x), x=y, y=y))
+        y = hint(tf.raw_ops.Select(condition=tf.less(x, x), x=y, y=y))
     return hint(tf.identity_n([hint(tf.maximum(y, y))])[0])
 
 

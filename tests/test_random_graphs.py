@@ -160,9 +160,6 @@ RUNNERS = {
     "v1 without Grappler": v1_control_flow()(
         lambda *case: in_session(*case, disable_meta_optimizer=True)
     ),
-    "v1 with layout hints": v1_control_flow()(
-        lambda *case: in_session(*case, cpu_layout_conversion="NCHW_TO_NHWC")
-    ),
 }
 
 

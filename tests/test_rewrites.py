@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import normal, op_types, python, rewritten, step_of
+from tests.helpers import normal, op_types, python, rewritten, run_and_count, step_of
 from tf_gelu._ops import OPS
 
 keras = tf.keras
@@ -184,6 +184,18 @@ def test_recomputing_waits_for_the_gradient_and_changes_no_bit(between, dtype):
     assert all(
         after["^" + copy.name] in node.input for node in nodes if gradient.name in node.input
     )
+
+
+def test_a_view_that_only_the_backward_pass_reads_is_computed_once():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [4, 4])
+        y = upstream = tf_gelu.gelu(x)
+        for _ in range(8):
+            upstream = tf.sin(upstream)
+        fetches = [tf.gradients(y, x, upstream), tf.reshape(y, [2, 8]) * upstream[:2, :1]]
+        _, ops = run_and_count(session, fetches, {x: np.ones([4, 4])})
+    assert (ops["Gelu"], ops["Reshape"]) == (2, 1)
 
 
 def test_nothing_is_recomputed_where_it_would_free_nothing():

@@ -2,7 +2,7 @@
 //
 // The layout optimizer takes an op along only if a chain of ops that it knows leads back to a
 // convolution. One of our ops would end that chain. So while Grappler runs, each result y passes
-// through Select(IsNan(x), y, y) for each operand x. That is y whatever Grappler does with it, and
+// through Select(x < x, y, y) for each operand x. That is y whatever Grappler does with it, and
 // it links y to x by ops that Grappler knows.
 #pragma once
 
@@ -53,7 +53,7 @@ inline void AddLayoutHint(Graph* graph, Node* op) {
   std::vector<NodeBuilder::NodeOut> results;
   for (int i = 0; i < op->num_outputs(); ++i) {
     Output y = {op, i};
-    for (Output x : Inputs(op)) y = add("Select", {add("IsNan", {x}, false), y, y});
+    for (Output x : Inputs(op)) y = add("Select", {add("Less", {x, x}, false), y, y});
     // Grappler transposes Select only for images, and Maximum for volumes too.
     results.emplace_back(add("Maximum", {y, y}).node);
   }
@@ -82,7 +82,7 @@ inline absl::Status RemoveLayoutHints(Graph* graph) {
     Nodes helpers = {node};
     for (size_t next = 0; next < helpers.size(); ++next) {
       for (Output input : Inputs(helpers[next])) {
-        if (Is(input.node, {"IsNan", "Transpose", "Cast", "Const"})) helpers.push_back(input.node);
+        if (Is(input.node, {"Less", "Transpose", "Cast", "Const"})) helpers.push_back(input.node);
       }
     }
     const std::vector<Output> inputs = Inputs(node);

@@ -37,12 +37,43 @@ inline Node* AddTranspose(Graph* graph, Output x, const Permutation& permutation
   return *AddNode(graph, transpose, {x, {AddConstant(graph, axes, x, beside)}}, beside);
 }
 
-// Removes a transpose whose elements nothing reads any more.
-inline void RemoveIfUnread(Graph* graph, Node* transpose) {
-  if (!Uses({transpose}).empty()) return;
-  Node* axes = Input(transpose, 1).node;
-  RemoveKeepingShape(graph, transpose, Input(transpose, 0));
-  RemoveUnused(graph, {axes});
+// Removes a transpose that undoes the one before it, and that one too if nothing else reads it.
+inline void CancelPair(Graph* graph, Node* second) {
+  const Permutation permutation = PermutationOf(second, second);
+  if (permutation.empty()) return;
+  Node* first = Input(second, 0).node;
+  if (PermutationOf(first, second) != Inverse(permutation)) return;
+
+  const Output x = Input(first, 0);
+  Node *first_axes = Input(first, 1).node, *second_axes = Input(second, 1).node;
+  for (Node* node : {first, first_axes, second_axes}) {
+    for (const Edge* edge : node->in_edges()) {
+      if (IsControlDependency(edge) && edge->src() != x.node && edge->src() != first) {
+        graph->AddControlEdge(edge->src(), second);
+      }
+    }
+  }
+  Bypass(graph, second, {x});
+  RemoveUnused(graph, {second_axes});
+  if (!Uses({first}).empty()) return;
+  RemoveKeepingShape(graph, first, x);
+  RemoveUnused(graph, {first_axes});
+}
+
+// Whether sinking transposes by `permutation` past `op` leaves no more of them than there are now.
+inline bool SinkingPays(Node* op, const Permutation& permutation) {
+  const auto is_ours = [](const Edge* use) { return WorksInAnyLayout(use->dst()); };
+  const auto undoes = [&](const Edge* use) {
+    return PermutationOf(use->dst(), op) == Inverse(permutation);
+  };
+  int saved = 0;
+  for (Output x : Inputs(op)) {
+    saved += PermutationOf(x.node, op) != permutation ? -1 : absl::c_all_of(Uses(x), is_ours);
+  }
+  for (int i = 0; i < op->num_outputs(); ++i) {
+    saved += absl::c_any_of(Uses({op, i}), undoes) - !absl::c_all_of(Uses({op, i}), undoes);
+  }
+  return saved >= 0;
 }
 
 inline void SinkTranspose(Graph* graph, Node* op) {
@@ -50,42 +81,40 @@ inline void SinkTranspose(Graph* graph, Node* op) {
   for (Output operand : Inputs(op)) {
     if (permutation.empty()) permutation = PermutationOf(operand.node, op);
   }
-  if (permutation.empty()) return;
+  if (permutation.empty() || !SinkingPays(op, permutation)) return;
 
   for (int i = 0; i < op->num_inputs(); ++i) {
-    const Output operand = Input(op, i);
-    if (PermutationOf(operand.node, op) == permutation) {
-      CopyControlInputs(graph, {operand.node, Input(operand.node, 1).node}, op);
-      SetInput(graph, op, i, Input(operand.node, 0));
-      RemoveIfUnread(graph, operand.node);
-    } else {
-      SetInput(graph, op, i, {AddTranspose(graph, operand, Inverse(permutation), op)});
-    }
+    Node* before = AddTranspose(graph, Input(op, i), Inverse(permutation), op);
+    SetInput(graph, op, i, {before});
+    CancelPair(graph, before);
   }
   for (int i = 0; i < op->num_outputs(); ++i) {
-    Node* transposed = nullptr;
-    for (const Edge* use : Uses({op, i})) {
-      Node* reader = use->dst();
-      if (PermutationOf(reader, op) == Inverse(permutation)) {
-        Node* axes = Input(reader, 1).node;
-        for (Node* awaited : axes->in_nodes()) {
-          if (awaited != op && awaited->IsOp()) graph->AddControlEdge(awaited, reader);
-        }
-        Bypass(graph, reader, {{op, i}});
-        RemoveUnused(graph, {axes});
-      } else {
-        if (!transposed) transposed = AddTranspose(graph, {op, i}, permutation, op);
-        MoveUse(graph, use, {transposed});
-      }
+    const std::vector<const Edge*> uses = Uses({op, i});
+    if (uses.empty()) continue;
+    Node* after = AddTranspose(graph, {op, i}, permutation, op);
+    Nodes readers;
+    for (const Edge* use : uses) {
+      if (use->dst_input() == 0) readers.push_back(use->dst());
+      MoveUse(graph, use, {after});
     }
+    for (Node* reader : readers) CancelPair(graph, reader);
   }
 }
 
 inline absl::Status SinkTransposes(Graph* graph) {
-  return ForEachNode(graph, [&](Node* node) {
-    if (WorksInAnyLayout(node)) SinkTranspose(graph, node);
+  // These are the pairs that stood around hints.
+  absl::Status status = ForEachNode(graph, [&](Node* node) {
+    CancelPair(graph, node);
     return absl::OkStatus();
   });
+  tensorflow::FixupSourceAndSinkEdges(graph);
+  Nodes order;
+  tensorflow::GetReversePostOrder(*graph, &order, {},
+                                  [](const Edge& edge) { return !edge.src()->IsNextIteration(); });
+  order.erase(std::remove_if(order.begin(), order.end(), std::not_fn(WorksInAnyLayout)),
+              order.end());
+  for (Node* op : order) SinkTranspose(graph, op);
+  return status;
 }
 
 }  // namespace tf_gelu::graph
