@@ -7,8 +7,9 @@ import itertools
 from tqdm import tqdm
 
 from benchmarks import results
-from benchmarks.suites import ISAS, OPTIONAL_SUITES, SUITES, Suite
+from benchmarks.suites import GPU_SUITES, ISAS, OPTIONAL_SUITES, SUITES, Suite
 from benchmarks.timing import Workers
+from verify.machine import describe_gpu, describe_machine
 
 
 def run(name: str, suite: Suite) -> list[results.Row]:
@@ -23,14 +24,15 @@ def run(name: str, suite: Suite) -> list[results.Row]:
 
 
 def main() -> None:
-    known = SUITES | OPTIONAL_SUITES
+    known = SUITES | OPTIONAL_SUITES | GPU_SUITES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of: {', '.join(known)}")
     names = parser.parse_args().suites or list(SUITES)
     if unknown := set(names) - set(known):
         parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(known)}")
     for name in names:
-        results.store(name, run(name, known[name]))
+        machine = describe_gpu() if name in GPU_SUITES else describe_machine()
+        results.store(name, machine, run(name, known[name]))
     print(f"Stored in {results.PATH}. `python -m benchmarks.report` puts them into the docs.")
 
 

@@ -44,10 +44,16 @@ def kernel(
     who: str, how: str, form: str, dtype: str, backward: bool, size: int, inputs: str
 ) -> Work:
     x = tf.constant(data.array(size, dtype, inputs))
+    return call(
+        who, how, form, x, tf.constant(data.array(size, dtype, seed=1)) if backward else None
+    )
+
+
+def call(who: str, how: str, form: str, x: tf.Tensor, g: tf.Tensor | None = None) -> Work:
+    """The forward pass or, given an upstream gradient, the backward pass."""
     activation = ACTIVATIONS[who]
-    if not backward:
+    if g is None:
         return compiled(lambda x: activation(x, form), how, x)
-    g = tf.constant(data.array(size, dtype, seed=1))
     if how != "eager":
         return compiled(lambda g, x: _gradient(lambda x: activation(x, form), g, x)[1], how, g, x)
     if who == "relu":

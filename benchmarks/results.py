@@ -5,8 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from verify.machine import describe_machine
-
 PATH = Path(__file__).parents[1] / "docs/results.json"
 Row = dict[str, Any]
 
@@ -15,20 +13,21 @@ def load() -> dict[str, Any]:
     return dict(json.loads(PATH.read_text())) if PATH.exists() else {}
 
 
-def store(suite: str, rows: list[Row]) -> None:
+def store(suite: str, machine: str, rows: list[Row]) -> None:
     wanted = (
         "tensorflow",
         "tensorflow_cpu",
         "keras",
         "keras-hub",
         "torch",
+        "jax",
         "onnxruntime",
         "openvino",
     )
     versions = {d.name: d.version for d in importlib.metadata.distributions() if d.name in wanted}
     suites = load() | {
         suite: {
-            "machine": describe_machine(),
+            "machine": machine,
             "versions": dict(sorted(versions.items())),
             "rows": rows,
         }

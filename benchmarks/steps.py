@@ -16,6 +16,7 @@ from benchmarks.timing import Work
 from examples import pinn
 
 keras = tf.keras
+CONTENDERS = ("ours", "stock", "relu")
 Model = tuple[Any, Any]  # a network and its inputs
 
 
@@ -30,6 +31,12 @@ def blocks(rows: int, width: int, hidden: int, count: int, gated: bool = False) 
     return keras.Model(inputs, y), tf.constant(
         data.array(rows * width, "float32").reshape(rows, -1)
     )
+
+
+def convolutions(batch: int, side: int, channels: int, count: int) -> Model:
+    layers = [keras.layers.Conv2D(channels, 3, 1, "same", activation="gelu") for _ in range(count)]
+    images = data.array(batch * side * side * channels, "float32").reshape(batch, side, side, -1)
+    return keras.Sequential([keras.Input(images.shape[1:]), *layers]), tf.constant(images)
 
 
 def from_hub(name: str, inputs: dict[str, Any] | tf.Tensor, **config: Any) -> Model:
@@ -56,6 +63,7 @@ MODELS: dict[str, Callable[[], Model]] = {
     "12 narrow blocks": lambda: blocks(3136, 96, 384, 12),
     "6 BERT-wide blocks": lambda: blocks(512, 768, 3072, 6),
     "4 gated blocks": lambda: blocks(2048, 256, 1024, 4, gated=True),
+    "6 convolutions": lambda: convolutions(4, 56, 64, 6),
     "Dense(512), inference": lambda: (
         keras.layers.Dense(512, "gelu"),
         tf.constant(data.array(2048 * 512, "float32").reshape(2048, 512)),
@@ -95,13 +103,14 @@ def _activation(who: str) -> contextlib.AbstractContextManager[Any]:
     return tf_gelu.patch() if who == "ours" else contextlib.nullcontext()
 
 
-def step(who: str, how: str, model: str, policy: str) -> Work:
+def step(who: str, how: str, model: str, policy: str, batch_factor: int = 1) -> Work:
     keras.mixed_precision.set_global_policy(policy)
     keras.utils.set_random_seed(0)
     if model == "differential equation":
         work = compiled(pinn.Solver(keras.activations.gelu).step, how)
     else:
         network, inputs = MODELS[model]()
+        inputs = tf.nest.map_structure(lambda x: tf.repeat(x, batch_factor, 0), inputs)
         work = compiled(network if "inference" in model else _training(network), how, inputs)
     with _activation(who):
         work()  # a function keeps the GELU that it was traced with
@@ -124,17 +133,20 @@ def _training(network: Any) -> Callable[[Any], None]:
 
 
 def peak_bytes(model: str, policy: str) -> dict[str, int]:
+    # The allocator counts whole chunks. From one large region it cuts them to size.
+    tf.raw_ops.Empty(shape=[3 << 28], dtype=tf.float32)
+    return peaks({who: step(who, "graph", model, policy) for who in CONTENDERS}, "CPU:0")
+
+
+def peaks(steps: dict[str, Work], device: str) -> dict[str, int]:
     """What each contender's step allocates at its peak, beyond the weights and the input.
 
     That varies with the order in which ops happen to run, so this is a median of interleaved steps.
     """
-    # The allocator counts whole chunks. From one large region it cuts them to size.
-    tf.raw_ops.Empty(shape=[3 << 28], dtype=tf.float32)
-    steps = {who: step(who, "graph", model, policy) for who in ("ours", "stock", "relu")}
-    peaks: dict[str, list[int]] = {who: [] for who in steps}
+    measured: dict[str, list[int]] = {who: [] for who in steps}
     for _, who in itertools.product(range(5), steps):
-        tf.config.experimental.reset_memory_stats("CPU:0")
-        before = tf.config.experimental.get_memory_info("CPU:0")["current"]
+        tf.config.experimental.reset_memory_stats(device)
+        before = tf.config.experimental.get_memory_info(device)["current"]
         steps[who]()
-        peaks[who].append(tf.config.experimental.get_memory_info("CPU:0")["peak"] - before)
-    return {who: int(np.median(measured)) for who, measured in peaks.items()}
+        measured[who].append(tf.config.experimental.get_memory_info(device)["peak"] - before)
+    return {who: int(np.median(sizes)) for who, sizes in measured.items()}

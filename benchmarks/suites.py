@@ -109,6 +109,18 @@ def measure_errors(workers: Workers, cell: Cell) -> dict[str, Any]:
     return {"ulps": ulps}
 
 
+def measure_gpu_kernel(workers: Workers, cell: Cell) -> dict[str, Any]:
+    contenders = STEPS | STOCK | {"ours_xla": ("ours", "xla")}
+    return workers.time(in_process("gpu", "gpu.kernel", **contenders), cell)
+
+
+def measure_gpu_step(workers: Workers, cell: Cell) -> dict[str, Any]:
+    return {
+        **workers.time(in_process("gpu", "gpu.step", **{who: (who,) for who in STEPS}), cell),
+        "bytes": workers.evaluate(Contender("gpu", "gpu.peak_bytes"), cell),
+    }
+
+
 def step_cells(*models: str, policies: tuple[str, ...] = ("float32",)) -> list[Cell]:
     return cells(threads=[ALL_THREADS], model=list(models), policy=list(policies))
 
@@ -160,4 +172,37 @@ SUITES = {
 OPTIONAL_SUITES = {
     "hub": Suite(step_cells("BERT", "GPT-2", "ViT", "T5", "Gemma", policies=BOTH), measure_step),
     "pretrained": Suite(step_cells("DistilBERT", "distilgpt2", "ViT-base"), measure_step),
+}
+GPU_SIZE = 1 << 28
+CUDA = {
+    "ours": Contender("gpu", "cuda.ours"),
+    "copy": Contender("gpu", "cuda.copy"),
+    "torch": Contender("gpu", "cuda.pytorch"),
+    "jax": Contender("gpu", "cuda.jax"),
+}
+ON_GPU: dict[str, list[Any]] = {"threads": [ALL_THREADS], "size": [GPU_SIZE]}
+GPU_SUITES = {
+    "cuda": Suite(
+        cells(**ON_GPU, dtype=TYPES, form=FORMS, op=["Gelu", "GeluGrad"])
+        + cells(
+            **ON_GPU,
+            dtype=["float32", "bfloat16"],
+            form=FORMS[:2],
+            op=["Geglu", "GegluGrad", "BiasGelu", "BiasGeluGrad"],
+        ),
+        lambda workers, cell: workers.time(CUDA, cell),
+    ),
+    "gpu kernels": Suite(
+        cells(**ON_GPU, dtype=TYPES, form=FORMS, backward=[False, True]),
+        measure_gpu_kernel,
+    ),
+    "gpu steps": Suite(
+        cells(
+            threads=[ALL_THREADS],
+            how=["graph", "xla"],
+            model=["3 narrow blocks", "6 BERT-wide blocks", "4 gated blocks", "6 convolutions"],
+            policy=list(BOTH),
+        ),
+        measure_gpu_step,
+    ),
 }

@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks import results
 from benchmarks.results import Row
+from benchmarks.suites import SIZE
 from verify import sweep
 
 FORMS = {"none": "exact", "tanh": "tanh", "quick": "quick"}
@@ -23,7 +24,6 @@ NAMES = {
     "relu": "ReLU",
 }
 PEERS = ["stock", "xla", "torch", "onnxruntime"]
-SIZE = 3 << 20
 
 # A column is its heading, and the text that it shows for a row, which is empty if it has none.
 Columns = dict[str, Callable[[Row], str]]

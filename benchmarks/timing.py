@@ -20,7 +20,6 @@ ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
     "MALLOC_ARENA_MAX": "1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
-    "CUDA_VISIBLE_DEVICES": "",
 }
 PROCESSES = {
     "tensorflow": {"TF_ENABLE_ONEDNN_OPTS": "0"},
@@ -29,7 +28,9 @@ PROCESSES = {
     "memory": {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_CPU_ALLOCATOR_USE_BFC": "true"},
     "torch": {},
     "onnxruntime": {},
+    "gpu": {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # no other process sees a GPU
 }
+BURST = 10
 AVX2_ONLY = {
     "TF_GELU_ISA": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -44,6 +45,17 @@ class Contender(NamedTuple):
     process: str
     builder: str  # module.function within this package
     arguments: tuple[Any, ...] = ()
+
+
+def burst(work: Work, wait: Callable[[Any], object]) -> Work:
+    """BURST calls and one wait for the last result, since a call only queues work on a GPU."""
+
+    def run() -> None:
+        for _ in range(BURST - 1):
+            work()
+        wait(work())
+
+    return run
 
 
 _work: dict[str, Work | None] = {}  # in a worker process: what it has been told to prepare
@@ -115,6 +127,8 @@ class Workers:
         environment |= dict.fromkeys(
             ["TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"], str(self.threads)
         )
+        if process != "gpu":
+            environment["CUDA_VISIBLE_DEVICES"] = ""
         with mock.patch.dict(os.environ, environment):  # the process starts at the first call
             return self._pools[process].submit(function, *arguments).result()
 
@@ -138,7 +152,10 @@ class Workers:
         }
         for _ in range(rounds):
             for name, measured in times.items():
-                measured.append(self._in(contenders[name].process, _round, name))
+                process = contenders[name].process
+                measured.append(
+                    self._in(process, _round, name) / (BURST if process == "gpu" else 1)
+                )
         for process in self._pools:
             self._in(process, _forget)
         quartiles = {n: statistics.quantiles(t, method="inclusive") for n, t in times.items()}

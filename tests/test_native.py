@@ -143,3 +143,9 @@ def test_the_fitting_script_yields_the_committed_coefficients():
 def test_a_sweep_keeps_the_record_of_instruction_sets_that_it_lacks():
     record = [{"backend": "avx512", "ulps": 1}, {"backend": "avx2", "ulps": 2}]
     assert sweep.merged(record, [new := {"backend": "avx2", "ulps": 3}]) == [new, record[0]]
+
+
+def test_the_recorded_errors_are_within_the_contract():
+    record = sweep.load_record()
+    assert all(map(sweep.within_contract, record))
+    assert not any(sweep.within_contract(row | {"ulps": 4.1}) for row in record if row["order"] < 2)

@@ -5,6 +5,9 @@
 
 #include "cc/cpu/run.h"
 #include "cc/cuda/launch.h"
+#ifdef TF_GELU_CUDA_ON_CARD
+#include "verify/card.h"
+#endif
 
 namespace tf_gelu {
 
@@ -13,6 +16,9 @@ struct Backend {
   std::function<void(Call)> run;  // provides call.sums itself
 };
 
+#ifdef TF_GELU_CUDA_ON_CARD
+inline std::vector<Backend> Backends() { return {{CardArchitecture(), RunOnCard}}; }
+#else
 inline std::vector<Backend> Backends() {
   static constexpr double kGarbage = -1e300;  // a kernel must not rely on zeroed scratch space
   std::vector<Backend> backends;
@@ -34,5 +40,6 @@ inline std::vector<Backend> Backends() {
 #endif
   return backends;
 }
+#endif
 
 }  // namespace tf_gelu

@@ -1,8 +1,9 @@
-"""Names the processor that a figure was measured on."""
+"""Names the processor or the GPU that a figure was measured on."""
 
 import os
 import platform
 import re
+import subprocess
 from pathlib import Path
 
 
@@ -19,3 +20,9 @@ def describe_machine() -> str:
     details = [f"family {cpu['cpu family']}"] if "cpu family" in cpu else []
     details += ["AVX-512"] * has_avx512() + [f"{os.cpu_count()} cores"]
     return f"{cpu.get('model name', platform.machine())} ({', '.join(details)})"
+
+
+def describe_gpu() -> str:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    name, driver = subprocess.check_output(query, text=True).strip().split(", ")
+    return f"{name} (driver {driver})"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from build_support.compiler import Compiler
+from build_support.compiler import Compiler, cuda_command
 from build_support.toolchain import Cuda
 
 
@@ -26,3 +26,9 @@ def build(source: str, target: Path, compiler: Compiler, cuda: Cuda | None) -> P
         commands[-1] = compiler.command(source, "-DTF_GELU_CUDA_ON_HOST")
         commands.insert(0, cuda_on_host(compiler, cuda))
     return compiler.link(commands, target, "-pthread")
+
+
+def build_for_card(source: str, target: Path, compiler: Compiler, cuda: Cuda) -> Path:
+    """Links `source` with one backend, a real GPU."""
+    main = compiler.command(source, "-DTF_GELU_CUDA_ON_CARD", *cuda.include_flags)
+    return compiler.link([cuda_command(cuda), main], target, "-pthread", *cuda.link_flags)

@@ -16,7 +16,7 @@
 namespace tf_gelu {
 namespace {
 
-constexpr int64_t kBatch = 4096;  // magnitudes; each is tried with both signs
+constexpr int64_t kBatch = 1 << 14;  // magnitudes; each is tried with both signs
 constexpr uint64_t kOne[] = {0x3c00, 0x3f80, 0x3f800000, 0x3ff0000000000000};
 
 struct Worst {
@@ -85,7 +85,7 @@ void Sweep(Type type, int64_t count, Function magnitude) {
         for (int64_t i = begin; i < std::min(count, begin + kBatch); ++i)
           batch.push_back(magnitude(i));
         Measure<R>(type, batch);
-        if (begin % (kBatch << 10) == 0) {
+        if (begin % (kBatch << 8) == 0) {
           fprintf(stderr, "\r%-8s %3.0f%%\r", reference::kFormats[int(type)].name,
                   100.0 * begin / count);
         }

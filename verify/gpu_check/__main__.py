@@ -1,6 +1,6 @@
-"""Checks and times the CUDA kernels on a card. Needs nvcc, PyTorch and SciPy, not TensorFlow.
+"""Checks the CUDA kernels on a card. Needs nvcc, PyTorch and SciPy, not TensorFlow.
 
-It compares every op with float64, runs compute-sanitizer, and prints GB/s.
+It compares every op with float64 over shapes and alignments, and runs compute-sanitizer.
 With --rehearse it does the same on small CPU tensors, with the device code compiled for the host.
 """
 
@@ -10,9 +10,8 @@ from pathlib import Path
 
 import torch
 
-from verify.gpu_check.correctness import check_accuracy, check_count, check_layouts, sanitize
+from verify.gpu_check.correctness import check_count, check_layouts, sanitize
 from verify.gpu_check.kernels import Kernels, build
-from verify.gpu_check.speed import benchmark
 
 
 def main() -> int:
@@ -32,12 +31,10 @@ def main() -> int:
     if options.layouts_of:
         return int(not check_layouts(kernels, shapes))
 
-    print(torch.cuda.get_device_name() if real else "Rehearsal on the CPU: the rates mean nothing.")
-    passed = check_accuracy(kernels, 1 << 23 if real else 1 << 14)
-    passed &= check_layouts(kernels, [*shapes, (1, 1003), (4099, 520) if real else (67, 40)])
+    print(torch.cuda.get_device_name() if real else "Rehearsal on the CPU")
+    passed = check_layouts(kernels, [*shapes, (1, 1003), (4099, 520) if real else (67, 40)])
     passed &= check_count(kernels, 2**31 + 1 if real else 1001)
     passed &= sanitize(kernels)
-    benchmark(kernels, 1 << 28 if real else 1 << 12)
     print("passed" if passed else "FAILED")
     return int(not passed)
 

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,36 +17,6 @@ from build_support import toolchain
 from verify import reference
 from verify.gpu_check.kernels import TYPES, Kernels
 from verify.reference import FORMS
-
-
-def to_numpy(x: Tensor) -> np.ndarray:
-    """Goes through float64, since PyTorch cannot hand NumPy a bfloat16."""
-    return x.double().cpu().numpy().astype(str(x.dtype).removeprefix("torch."))
-
-
-def check_accuracy(kernels: Kernels, count: int) -> bool:
-    passed = True
-    for dtype, form in itertools.product(TYPES, FORMS):
-        if dtype == torch.float64:  # further out, a float64 reference errs more than the kernel
-            x = torch.linspace(-2, 8, count, dtype=dtype)
-        else:
-            samples = reference.inputs(str(dtype).removeprefix("torch."), count)
-            x = torch.from_numpy(reference.wide(samples)).to(dtype)
-        x = torch.cat([x, x.new_tensor([-math.inf, math.inf, math.nan, -1e4])]).to(kernels.device)
-        one = torch.ones_like(x)
-        errors = []
-        for order, op in enumerate(["Gelu", "GeluGrad", "GeluGradGrad"]):
-            got = kernels.run(op, form, *[one] * order, x)[-1]
-            errors.append(reference.ulps(to_numpy(got), form, to_numpy(x), order).max())
-        limits = {2: [1, 1, 1], 4: [4, 4, 8], 8: [16, 16, 256]}[dtype.itemsize]
-        good = all(error <= limit for error, limit in zip(errors, limits, strict=True))
-        print(
-            f"{dtype!s:15} {form:6} worst ULP:",
-            *(f"{e:7.3f}" for e in errors),
-            "" if good else "FAILED",
-        )
-        passed &= good
-    return passed
 
 
 def expected(op: str, form: str, inputs: Sequence[Tensor]) -> list[Tensor]:
