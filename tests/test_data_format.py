@@ -9,6 +9,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 from tensorflow.python.framework.test_util import IsMklEnabled
 
 import tf_gelu
@@ -99,14 +100,17 @@ NETWORKS = {
     "geglu": lambda n, x: n.conv(n.functions.geglu(n.conv(x), n.conv(x), "none")),
     "geglu of an input": lambda n, x: n.conv(n.functions.geglu(x, n.conv(x), "none")),
     "control dependencies": lambda n, x: n.after(n.block(x * x), n.conv(x)),
+    "a reference variable": lambda n, x: n.block(n.block(x) * v1.Variable(2.0, use_resource=False)),
     "a loop": lambda n, x: n.conv(n.loop(n.block(x))),
 }
 
 
-def session_on(device):
-    config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": int(device == "GPU")})
-    rewrites = config.graph_options.rewrite_options
-    rewrites.cpu_layout_conversion = rewrites.NCHW_TO_NHWC if device == "CPU" else 0
+def session_on(device, **options):
+    devices = {"CPU": 2, "GPU": int(device == "GPU")}
+    config = v1.ConfigProto(allow_soft_placement=True, device_count=devices)
+    layout = "NCHW_TO_NHWC" if device == "CPU" else 0
+    rewrites = RewriterConfig(cpu_layout_conversion=layout, **options)
+    config.graph_options.rewrite_options.CopyFrom(rewrites)
     return v1.Session(config=config)
 
 
@@ -191,3 +195,25 @@ def test_grappler_still_merges_equal_work(device):
         twice = tf.sin(tf_gelu.gelu(x)) - tf.sin(tf_gelu.gelu(x))
         _, ops = run_and_count(session, twice, feeds)
         assert (ops["Gelu"], ops["Sin"]) == (1, 1)
+
+
+def test_another_device_can_wait_for_a_gelu(device):
+    """TensorFlow then adds nodes that are named after our op, as the pass does."""
+    with tf.Graph().as_default(), session_on(device) as session:
+        x, feeds = convolved(device)
+        y = tf_gelu.gelu(x)
+        with tf.device("CPU:1"), tf.control_dependencies([y]):
+            later = tf.negative(*feeds)
+        assert np.all(session.run([tf.reshape(y, [-1]), later], feeds)[1] == -1)
+
+
+def test_mixed_precision_leaves_a_float32_result_unrounded(device):
+    if device == "CPU" and not IsMklEnabled():
+        pytest.skip("on a CPU, mixed precision needs oneDNN")
+    option = "auto_mixed_precision" + "_onednn_bfloat16" * (device == "CPU")
+    with tf.Graph().as_default(), session_on(device, **{option: "ON"}) as session:
+        x, feeds = convolved(device)
+        y = tf_gelu.gelu(tf.exp(x))  # Grappler keeps an exponential in float32
+        reader = tf.nn.conv2d(y, tf.ones([1, 1, 8, 8]), 1, "SAME", Layers(tf_gelu, device).format)
+        result, _ = session.run([tf.reshape(y, [-1]), tf.sin(reader)], feeds)
+    np.testing.assert_allclose(result, np.exp(8), rtol=1e-6)

@@ -61,23 +61,26 @@ def hint(tensor):
     return tensor
 
 
+def plain(op, **operands):
+    return op(**operands, approximate="tanh")
+
+
 def with_hint(op, **operands):
-    """One of our ops as the pass hands it to Grappler on a GPU."""
-    y = op(**operands, approximate="tanh")
+    """One of our ops as the pass hands it to Grappler on a GPU, unless precision is mixed."""
+    y = plain(op, **operands)
     for x in operands.values():
         y = hint(tf.raw_ops.Select(condition=tf.less(x, x), x=y, y=y))
     return hint(tf.identity_n([hint(tf.maximum(y, y))])[0])
 
 
-@tf.custom_gradient
-def our_gelu(x):
-    def gradient(upstream):
-        return with_hint(tf_gelu.raw_ops.GeluGrad, gradients=upstream, features=x)
+def compare(option, call, tolerance):
+    @tf.custom_gradient
+    def our_gelu(x):
+        def gradient(upstream):
+            return call(tf_gelu.raw_ops.GeluGrad, gradients=upstream, features=x)
 
-    return with_hint(tf_gelu.raw_ops.Gelu, features=x), gradient
+        return call(tf_gelu.raw_ops.Gelu, features=x), gradient
 
-
-def compare(option, tolerance):
     (our_ops, ours), (stock_ops, stock) = (
         optimized_for_a_gpu(f, option) for f in (our_gelu, STOCK["tanh"])
     )
@@ -87,12 +90,12 @@ def compare(option, tolerance):
 
 
 def test_the_layout_optimizer_leaves_as_few_transposes_as_for_stock():
-    ours, stock = compare("layout_optimizer", 1e-5)
+    ours, stock = compare("layout_optimizer", with_hint, 1e-5)
     assert transposes(ours) == transposes(stock) == 2
 
 
 def test_mixed_precision_needs_no_more_casts_than_for_stock():
     if "GPU" not in _tf_internals.kernel_devices("Gelu"):
         pytest.skip("needs a build with CUDA")
-    ours, stock = compare("auto_mixed_precision", 2e-2)
+    ours, stock = compare("auto_mixed_precision", plain, 2e-2)
     assert 0 < ours["Cast"] <= stock["Cast"]

@@ -5,7 +5,16 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import derivatives, gelu_derivatives, normal, op_types, python, rewritten
+from tests.helpers import (
+    STOCK_OPS,
+    derivatives,
+    gelu_derivatives,
+    normal,
+    op_types,
+    python,
+    rewritten,
+    run_and_count,
+)
 from tests.test_random_graphs import v1_control_flow
 from tf_gelu import _tf_internals
 
@@ -167,3 +176,12 @@ def test_a_handwritten_tag_is_fused_and_spares_what_others_need():
 def test_a_tag_is_kept_if_its_stock_ops_are_no_formula_of_its_operands(stock_ops):
     step = tf.function(lambda x, other: tagged([stock_ops(x, other), x], op="Gelu", form="none")[0])
     assert step(tf.ones([1, 1]), tf.ones([1, 1])) == 2
+
+
+def test_a_session_that_places_pruned_graphs_runs_no_stock_ops():
+    config = v1.ConfigProto(graph_options=v1.GraphOptions(place_pruned_graph=True))
+    with tf.Graph().as_default(), v1.Session(config=config) as session:
+        x = v1.placeholder(tf.float32, [4])
+        _, ops = run_and_count(session, tf_gelu.gelu(x), {x: np.ones(4)})
+    assert ops["Gelu"] == 1
+    assert not STOCK_OPS & set(ops)

@@ -265,3 +265,16 @@ def test_a_reference_variable_is_not_read_again_after_its_update():
             _, slope = session.run([y, *tf.gradients(y, z, upstream)], {x: [[0]]})
     assert slope == pytest.approx(1.0833155)
     assert counts == {"Gelu": 1, "GeluGrad": 1}
+
+
+def test_a_result_that_only_the_backward_pass_reads_is_computed_once():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, weights = (v1.placeholder(tf.float32, [4, 4]) for _ in range(2))
+        upstream = x
+        for _ in range(8):
+            upstream = tf.sin(upstream) @ weights
+        y = tf.reshape(tf_gelu.gelu(tf.reshape(x, [2, 8])), [4, 4])
+        fetches = tf.gradients(y @ weights, [x, weights], upstream)
+        _, ops = run_and_count(session, fetches, dict.fromkeys([x, weights], np.ones([4, 4])))
+    assert (ops["Gelu"], ops["GeluGrad"]) == (1, 1)

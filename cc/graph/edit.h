@@ -67,6 +67,12 @@ absl::Status ForEachNode(Graph* graph, Visitor visit) {
   return absl::OkStatus();
 }
 
+// A new name. TensorFlow numbers its own nodes in the same way but by other counters, so the prefix
+// must not be the name of a node.
+inline std::string NameAfter(Graph* graph, const Node* node) {
+  return graph->NewName(node->name() + "/tf_gelu");
+}
+
 // Adds a node on the device of `beside`.
 inline absl::StatusOr<Node*> AddNode(Graph* graph, NodeBuilder builder,
                                      const std::vector<Output>& inputs, const Node* beside) {
@@ -129,7 +135,7 @@ inline void Replace(Graph* graph, Node* original, Output successor) {
 // Makes `node` wait for a tensor, and be dead if that is.
 inline void WaitFor(Graph* graph, Output tensor, Node* node) {
   if (tensor.node->IsSwitch()) {  // a control edge could not tell its two branches apart
-    const NodeBuilder identity(graph->NewName(tensor.node->name()), "Identity");
+    const NodeBuilder identity(NameAfter(graph, tensor.node), "Identity");
     tensor.node = *AddNode(graph, identity, {tensor}, tensor.node);
   }
   graph->AddControlEdge(tensor.node, node);
@@ -138,7 +144,7 @@ inline void WaitFor(Graph* graph, Output tensor, Node* node) {
 // Adds a constant. It waits for `tensor`, which puts it into the same loop.
 inline Node* AddConstant(Graph* graph, const tensorflow::TensorProto& value, Output tensor,
                          const Node* beside) {
-  NodeBuilder builder(graph->NewName(beside->name()), "Const");
+  NodeBuilder builder(NameAfter(graph, beside), "Const");
   Node* constant =
       *AddNode(graph, builder.Attr("dtype", value.dtype()).Attr("value", value), {}, beside);
   WaitFor(graph, tensor, constant);
@@ -152,7 +158,7 @@ inline void Bypass(Graph* graph, Node* original, std::vector<Output> tensors) {
   for (int i = 0; i < original->num_outputs(); ++i) {
     if (i > 0 && Uses({original, i}).empty()) continue;
     if (waits || tensors[i].node->IsSwitch()) {
-      const NodeBuilder identity(graph->NewName(original->name()), "Identity");
+      const NodeBuilder identity(NameAfter(graph, original), "Identity");
       tensors[i] = {*AddNode(graph, identity, {tensors[i]}, original)};
       CopyControlInputs(graph, {original}, tensors[i].node);
     }

@@ -50,9 +50,9 @@ inline absl::Status FuseGateGradients(Graph* graph, Node* gelu, Output value, Ou
   }
 
   if (!shapes.Equal(upstream, gate)) {  // Mul would broadcast it. This copies nothing if it fits.
-    const auto shape = AddNode(graph, {graph->NewName(gelu->name()), "Shape"}, {gate}, gelu);
+    const auto shape = AddNode(graph, {NameAfter(graph, gelu), "Shape"}, {gate}, gelu);
     if (!shape.ok()) return shape.status();
-    const NodeBuilder broadcast(graph->NewName(gelu->name()), "BroadcastTo");
+    const NodeBuilder broadcast(NameAfter(graph, gelu), "BroadcastTo");
     const auto fitted = AddNode(graph, broadcast, {upstream, {*shape}}, gelu);
     if (!fitted.ok()) return fitted.status();
     upstream = {*fitted};

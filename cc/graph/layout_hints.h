@@ -42,7 +42,7 @@ inline Nodes OpsAfterConvolutions(const Graph& graph) {
 
 inline void AddLayoutHint(Graph* graph, Node* op) {
   const std::string name = op->name();
-  // No node has this prefix for its name, so NewName cannot repeat these names after Grappler.
+  // The counter starts again after Grappler, so this prefix differs from that of NameAfter.
   const auto new_name = [&] { return graph->NewName(name + "/layout"); };
   const auto add = [&](const char* type, const std::vector<Output>& inputs, bool is_hint = true) {
     NodeBuilder builder(new_name(), type);
@@ -67,6 +67,8 @@ inline void AddLayoutHint(Graph* graph, Node* op) {
 }
 
 inline void AddLayoutHints(Graph* graph, const PassOptions& options) {
+  // Mixed precision could round a hint to 16 bits, even for its float32 readers.
+  if (MixesPrecision(options)) return;
   for (Node* op : OpsAfterConvolutions(*graph)) {
     const tensorflow::Device* device = LocalDevice(*op, options);
     if (device && ChangesLayout(*device, options)) AddLayoutHint(graph, op);
@@ -78,11 +80,14 @@ inline absl::Status RemoveLayoutHints(Graph* graph) {
     if (!Is(node, {"Select", "Maximum", "IdentityN"}) || !node->attrs().Find(kHintAttribute)) {
       return absl::OkStatus();
     }
-    // These may have served the hint alone. Grappler adds the transposes and the casts.
+    // These may have served the hint alone. Grappler adds transposes, and moves casts past them.
     Nodes helpers = {node};
     for (size_t next = 0; next < helpers.size(); ++next) {
       for (Output input : Inputs(helpers[next])) {
-        if (Is(input.node, {"Less", "Transpose", "Cast", "Const"})) helpers.push_back(input.node);
+        if (Is(input.node, {"Less", "Transpose", "Cast", "Const"}) &&
+            !absl::c_linear_search(helpers, input.node)) {
+          helpers.push_back(input.node);
+        }
       }
     }
     const std::vector<Output> inputs = Inputs(node);

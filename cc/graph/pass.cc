@@ -18,8 +18,11 @@ class BeforeGrappler : public tensorflow::GraphOptimizationPass {
   absl::Status Run(const PassOptions& options) override {
     if (!options.graph || !options.device_set) return absl::OkStatus();
     Graph* graph = options.graph->get();
-    // A function lists its results. A Session says what it fetches only when it runs.
-    absl::Status status = ReplaceTags(graph, options, options.is_function_graph);
+    // A function lists its results. A Session says what it fetches only when it runs, unless
+    // it has been told to place the graph anew for each set of fetches.
+    const bool pruned = options.session_options &&
+                        options.session_options->config.graph_options().place_pruned_graph();
+    absl::Status status = ReplaceTags(graph, options, options.is_function_graph || pruned);
     AddLayoutHints(graph, options);
     if (options.flib_def) status.Update(ProtectTags(options.flib_def));
     tensorflow::FixupSourceAndSinkEdges(graph);
@@ -27,15 +30,10 @@ class BeforeGrappler : public tensorflow::GraphOptimizationPass {
   }
 };
 
-// Whether the rewrites that follow have anything to do, and may do it. They read some tensors later
-// than the graph did, and a reference variable of TensorFlow 1 may have changed in place by then.
-bool MayRewrite(const Graph& graph) {
-  bool has_our_ops = false;
-  for (const Node* node : graph.op_nodes()) {
-    if (absl::c_any_of(node->output_types(), tensorflow::IsRefType)) return false;
-    has_our_ops |= Find<Op>(kSignatures, node->type_string()).has_value();
-  }
-  return has_our_ops;
+bool IsOurs(const Node* node) { return Find<Op>(kSignatures, node->type_string()).has_value(); }
+
+bool IsReferenceVariable(const Node* node) {
+  return absl::c_any_of(node->output_types(), tensorflow::IsRefType);
 }
 
 class AfterGrappler : public tensorflow::GraphOptimizationPass {
@@ -52,8 +50,11 @@ class AfterGrappler : public tensorflow::GraphOptimizationPass {
     finish(RemoveLayoutHints(graph));
     // In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.
     finish(ReplaceTags(graph, options, /*fetches_known=*/true));
-    if (!MayRewrite(*graph)) return status;
+    if (absl::c_none_of(graph->op_nodes(), IsOurs)) return status;
     finish(SinkTransposes(graph));
+    // The other rewrites read some tensors later than the graph did, and a reference variable of
+    // TensorFlow 1 may have changed in place by then.
+    if (absl::c_any_of(graph->op_nodes(), IsReferenceVariable)) return status;
     finish(FuseGates(graph, shapes));
     finish(FuseBiases(graph, shapes));
     finish(Recomputation(graph).Run());

@@ -33,11 +33,9 @@ class Recomputation {
       }
       Order(copies[node], readers);
       for (const Edge* use : late) MoveUse(graph_, use, {CopyViews(use->src(), copies)});
-      Nodes views;
-      for (const auto& [original, copy] : copies) {
-        if (original != node) views.push_back(original);
-      }
-      RemoveUnused(graph_, views);
+      Nodes originals;
+      for (const auto& [original, copy] : copies) originals.push_back(original);
+      RemoveUnused(graph_, originals);
       return absl::OkStatus();
     });
   }
@@ -130,7 +128,7 @@ class Recomputation {
   // Makes `later` wait for `first`. Unlike a plain control edge, a ControlTrigger passes no
   // deadness on.
   void Order(Node* first, const Nodes& later) {
-    NodeBuilder builder(graph_->NewName(first->name()), "ControlTrigger");
+    NodeBuilder builder(NameAfter(graph_, first), "ControlTrigger");
     Node* trigger =
         *AddNode(graph_, builder.ControlInput(first), {}, first);  // it takes no attributes
     for (Node* node : later) graph_->AddControlEdge(trigger, node);
@@ -138,7 +136,7 @@ class Recomputation {
 
   Node* Copy(const Node* node) {
     Node* copy = graph_->CopyNode(node);
-    copy->set_name(graph_->NewName(node->name()));
+    copy->set_name(NameAfter(graph_, node));
     for (const Edge* edge : node->in_edges()) {
       graph_->AddEdge(edge->src(), edge->src_output(), copy, edge->dst_input());
     }

@@ -33,7 +33,7 @@ inline Node* AddTranspose(Graph* graph, Output x, const Permutation& permutation
   axes.set_dtype(tensorflow::DT_INT32);
   axes.mutable_tensor_shape()->add_dim()->set_size(permutation.size());
   for (int64_t axis : permutation) axes.add_int_val(axis);
-  const NodeBuilder transpose(graph->NewName(beside->name()) + "-LayoutOptimizer", "Transpose");
+  const NodeBuilder transpose(NameAfter(graph, beside) + "-LayoutOptimizer", "Transpose");
   return *AddNode(graph, transpose, {x, {AddConstant(graph, axes, x, beside)}}, beside);
 }
 
