@@ -6,11 +6,24 @@ import tensorflow as tf
 
 import tf_gelu
 from tests.helpers import normal, op_types, python, rewritten, run_and_count, step_of
+from tf_gelu import _tf_internals
 from tf_gelu._ops import OPS
 
 keras = tf.keras
 Dense = keras.layers.Dense
 pytestmark = pytest.mark.kernels
+
+
+@pytest.fixture(params=["as it is", "changed"])
+def layout(request):
+    """Runs the layout optimizer on a CPU too, as it always runs on a GPU."""
+    options = _tf_internals.context().function_call_options
+    before = options.config_proto_serialized
+    config = tf.compat.v1.ConfigProto.FromString(before)
+    config.graph_options.rewrite_options.cpu_layout_conversion = int(request.param == "changed")
+    options.config_proto_serialized = config
+    yield
+    options.config_proto_serialized = tf.compat.v1.ConfigProto.FromString(before)
 
 
 def our_ops(nodes):
@@ -49,8 +62,9 @@ LAYERS = {
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layers_bias_is_fused_and_its_output_recomputed(layer):
     make, shape = LAYERS[layer]
-    step, x = training_step(make(), Dense(3, use_bias=False), shape=shape)
-    ran = op_types(check(step, x))
+    with tf.device("CPU" if "Conv" in layer else None):  # a GPU puts the channels first
+        step, x = training_step(make(), Dense(3, use_bias=False), shape=shape)
+        ran = op_types(check(step, x))
     # Gelu is left where Grappler has moved the bias into the product.
     assert (ran["Gelu"] + ran["BiasGelu"], ran["BiasGeluGrad"]) == (2, 1)
     assert not {"BiasAdd", "BiasAddGrad", "AddV2"} & set(ran)
@@ -92,6 +106,7 @@ def test_other_broadcasts_and_shared_results_are_not_fused(function):
         (tf.nn.bias_add, lambda a, b: tf_gelu.gelu(a + b), [1]),
     ],
 )
+@pytest.mark.usefixtures("layout")
 def test_a_branch_that_does_not_run_says_nothing_about_shapes(constraint, function, second):
     specs = [
         tf.TensorSpec([None, 4]),

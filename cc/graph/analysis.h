@@ -12,6 +12,20 @@ namespace tf_gelu::graph {
 // An unknown size is a negative number. Sizes that must be equal have the same one.
 using Shape = std::vector<int64_t>;
 
+// Grappler's layout optimizer overwrites the shapes of a function's arguments with those that it
+// has inferred. So the declared ones wait in an attribute of ours while Grappler runs.
+inline constexpr char kShapesAttribute[] = "_output_shapes";
+inline constexpr char kDeclaredShapesAttribute[] = "_tf_gelu_declared_shapes";
+
+inline void CopyArgumentShapes(Graph* graph, const char* from, const char* to) {
+  for (Node* node : graph->op_nodes()) {
+    if (!node->IsArg()) continue;
+    node->ClearAttr(to);
+    const tensorflow::AttrValue* shapes = node->attrs().Find(from);
+    if (shapes) node->AddAttr(to, tensorflow::AttrValue(*shapes));
+  }
+}
+
 // Static shapes. They go by node name, so a replacement inherits its original's.
 //
 // Each is inferred from the node's inputs alone. Grappler's own inference also reasons backward,

@@ -13,6 +13,12 @@
 namespace tf_gelu::graph {
 namespace {
 
+bool IsOurs(const Node* node) { return Find<Op>(kSignatures, node->type_string()).has_value(); }
+
+bool IsReferenceVariable(const Node* node) {
+  return absl::c_any_of(node->output_types(), tensorflow::IsRefType);
+}
+
 class BeforeGrappler : public tensorflow::GraphOptimizationPass {
  public:
   absl::Status Run(const PassOptions& options) override {
@@ -23,18 +29,15 @@ class BeforeGrappler : public tensorflow::GraphOptimizationPass {
     const bool pruned = options.session_options &&
                         options.session_options->config.graph_options().place_pruned_graph();
     absl::Status status = ReplaceTags(graph, options, options.is_function_graph || pruned);
-    AddLayoutHints(graph, options);
+    if (absl::c_any_of(graph->op_nodes(), IsOurs)) {
+      AddLayoutHints(graph, options);
+      CopyArgumentShapes(graph, kShapesAttribute, kDeclaredShapesAttribute);
+    }
     if (options.flib_def) status.Update(ProtectTags(options.flib_def));
     tensorflow::FixupSourceAndSinkEdges(graph);
     return status;
   }
 };
-
-bool IsOurs(const Node* node) { return Find<Op>(kSignatures, node->type_string()).has_value(); }
-
-bool IsReferenceVariable(const Node* node) {
-  return absl::c_any_of(node->output_types(), tensorflow::IsRefType);
-}
 
 class AfterGrappler : public tensorflow::GraphOptimizationPass {
  public:
@@ -51,6 +54,7 @@ class AfterGrappler : public tensorflow::GraphOptimizationPass {
     // In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.
     finish(ReplaceTags(graph, options, /*fetches_known=*/true));
     if (absl::c_none_of(graph->op_nodes(), IsOurs)) return status;
+    CopyArgumentShapes(graph, kDeclaredShapesAttribute, kShapesAttribute);
     finish(SinkTransposes(graph));
     // The other rewrites read some tensors later than the graph did, and a reference variable of
     // TensorFlow 1 may have changed in place by then.
