@@ -4,11 +4,18 @@ import tensorflow as tf
 
 import tf_gelu
 from tests.helpers import derivatives, gelu_derivatives, normal, python
+from tf_gelu import _xla_forms
 from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
 
 
+@pytest.fixture(params=["for a CPU", "for a GPU"])
+def formulas(request, monkeypatch):
+    monkeypatch.setattr(_xla_forms, "has_gpu", lambda: request.param == "for a GPU")
+
+
+@pytest.mark.usefixtures("formulas")
 @pytest.mark.parametrize(("dtype", "limit"), [("float16", 1), ("bfloat16", 1), ("float32", 256)])
 @pytest.mark.parametrize("tape", ["inside", "outside"])
 def test_error_bound(form, dtype, limit, tape):
@@ -31,16 +38,31 @@ def test_float64_and_higher_orders(form):
         assert np.all(np.abs(got - true) <= 1e-12 * np.maximum(term, x == 0) + 1e-300)
 
 
+@pytest.mark.usefixtures("formulas")
 def test_slope_at_zero_is_one_half(form, dtype):
     results = tf.function(gelu_derivatives, jit_compile=True)(tf.zeros([9], dtype), form, 1)
     np.testing.assert_array_equal(np.array(results).astype(float), [[0] * 9, [0.5] * 9])
 
 
+@pytest.mark.usefixtures("formulas")
 def test_special_values(form, dtype):
     x = tf.constant(np.array([-np.inf, np.inf, np.nan]).astype(dtype))
     got = tf.function(gelu_derivatives, jit_compile=True)(x, form, 2)
     expected = [[0, np.inf, np.nan], [0, 1, np.nan], [0, 0, np.nan]]
     np.testing.assert_array_equal(np.array(got).astype(float), expected)
+
+
+@pytest.mark.usefixtures("formulas")
+def test_the_slope_shares_no_exponential_with_the_value(form):
+    """XLA would keep a shared one in memory, in float32, until the backward pass."""
+    x = normal(5, dtype="bfloat16")
+
+    def exponentials(order):
+        step = tf.function(gelu_derivatives, jit_compile=True)
+        code = step.experimental_get_compiler_ir(x, form, order)(stage="optimized_hlo")
+        return code.count(" exponential(") + code.count(" floor(")
+
+    assert exponentials(1) == 2 * exponentials(0) > 0
 
 
 def test_a_graph_traced_outside_xla_compiles_too(form):

@@ -15,7 +15,7 @@ from tf_gelu import _library, _tag, _tf_internals
 from tf_gelu._forms import FORMS, Form, widen
 from tf_gelu._products import follows_product
 from tf_gelu._runtime import EagerRoute, eager_route, gpu_lacks_kernels
-from tf_gelu._xla_forms import XlaForm
+from tf_gelu._xla_forms import XlaForm, xla_form
 
 Tensors = Sequence[Tensor]
 Formula = Form | XlaForm
@@ -79,15 +79,17 @@ class Op(abc.ABC):
 
     def _stock_results(self, form: str, operands: Tensors, for_xla: bool) -> Tensors:
         """16-bit types are computed in float32, unless that would be slower than stock GELU."""
+        dtype = operands[0].dtype
         if for_xla:
-            results = self.stock(XlaForm(FORMS[form]), *map(widen, operands))
-        elif gpu_lacks_kernels():
+            f = xla_form(FORMS[form], dtype)
+            return [f.narrow(result, dtype) for result in self.stock(f, *map(widen, operands))]
+        if gpu_lacks_kernels():
             results = self.stock(FORMS[form].lean(), *operands)
         elif follows_product(operands[self.x_index]):
             results = self.stock(FORMS[form], *operands)
         else:
             results = self.stock(FORMS[form], *map(widen, operands))
-        return [tf.cast(result, operands[0].dtype) for result in results]
+        return [tf.cast(result, dtype) for result in results]
 
     @functools.cached_property
     def _kernel(self) -> Callable[..., Tensors]:
