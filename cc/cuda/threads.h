@@ -17,7 +17,8 @@ using Stored =
 
 inline constexpr int kPackBytes = 16;
 inline constexpr int kPacksInFlight = 2;  // loads that a thread issues before it computes
-inline constexpr int64_t kBiasThreads = 1 << 17;
+inline constexpr int64_t kSummingThreads = 1
+                                           << 16;  // each leaves partial sums of the bias gradient
 inline constexpr int64_t kRowsPerSum = 32;
 
 // Thread i computes packs i, i + threads, ... of kWidth elements. With a bias, `threads` packs are
@@ -128,7 +129,8 @@ inline int64_t MapThreads(const Call& call, int width) {
   const int64_t threads = CeilDivide(call.count / width, kPacksInFlight);
   if (!call.signature().bias || threads == 0) return threads;
   const int64_t row = call.columns / width;
-  return row * CeilDivide(std::min(threads, kBiasThreads), row);
+  const int64_t most = call.signature().bias_gradient ? kSummingThreads : threads;
+  return row * CeilDivide(std::min(threads, most), row);
 }
 
 inline int64_t PartialSums(const Call& call) {
