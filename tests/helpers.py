@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import os
 import subprocess
 import sys
@@ -53,14 +54,31 @@ def step_of(function, *weights):
     return step
 
 
+@contextlib.contextmanager
+def collected_graphs():
+    """Yields a list that ends up with the final nodes of each `tf.function` that has run."""
+    context, functions = _tf_internals.context(), []
+    context.enable_graph_collection()
+    try:
+        yield functions
+        for function in context.export_run_metadata().function_graphs:
+            functions.append([node for graph in function.partition_graphs for node in graph.node])
+    finally:
+        context.disable_graph_collection()
+
+
 def executed_ops(action):
-    """The types of the ops that TensorFlow's profiler sees running during `action`."""
+    """The types of the ops that run during `action`.
+
+    The profiler misses the ops of functions on a GPU, so their graphs are counted too.
+    """
     with tempfile.TemporaryDirectory() as folder:
         options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=3)
-        with tf.profiler.experimental.Profile(folder, options):
+        with tf.profiler.experimental.Profile(folder, options), collected_graphs() as functions:
             action()
         space = xplane_pb2.XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
-    return collections.Counter(
+    on_gpu = op_types(node for nodes in functions for node in nodes if "GPU" in node.device)
+    return on_gpu | collections.Counter(
         plane.event_metadata[event.metadata_id].name.split("#")[0].rpartition(":")[2].strip()
         for plane in space.planes
         for line in plane.lines
@@ -80,14 +98,9 @@ def assert_fused(action, *ops):
 
 def rewritten(function, *arguments):
     """The nodes that TensorFlow runs for a `tf.function`, once all graph passes are done."""
-    context = _tf_internals.context()
-    context.enable_graph_collection()
-    try:
+    with collected_graphs() as functions:
         function(*arguments)
-        graphs = context.export_run_metadata().function_graphs
-    finally:
-        context.disable_graph_collection()
-    return [node for graph in graphs[-1].partition_graphs for node in graph.node]
+    return functions[-1]
 
 
 def op_types(nodes):

@@ -122,8 +122,13 @@ def test_ragged(mode):
     np.testing.assert_allclose(slope.values, reference.derivative("tanh", x.values, 1), rtol=1e-5)
 
 
-def test_many_python_threads(mode):
-    step = mode(gelu_derivatives)
+def test_many_python_threads(mode, device):
+    traced = mode(gelu_derivatives)
+
+    def step(*case):
+        with tf.device(device):  # each thread has its own scope
+            return traced(*case)
+
     cases = [
         (normal(200_000, dtype=t), form, 1) for t in reference.TYPES for form in reference.FORMS
     ]

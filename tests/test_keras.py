@@ -101,6 +101,7 @@ def test_every_spelling_loads_in_a_new_process(tmp_path):
 
 
 def test_a_function_on_a_symbol_names_its_layer():
+    keras.backend.clear_session()  # Keras numbers a name that it has seen before
     x = keras.Input((3,))
     hidden = tf_gelu.gelu(tf_gelu.GELU()(tf_gelu.gelu(x, name="first")), name="gelu")
     hidden = tf_gelu.gelu(Dense(3, name="shared")(hidden), name="shared")
