@@ -110,7 +110,7 @@ def measure_errors(workers: Workers, cell: Cell) -> dict[str, Any]:
 
 
 def measure_gpu_kernel(workers: Workers, cell: Cell) -> dict[str, Any]:
-    contenders = STEPS | STOCK | {"ours_xla": ("ours", "xla")}
+    contenders = STOCK | {"ours": ("ours", "graph"), "ours_xla": ("ours", "xla")}
     return workers.time(in_process("gpu", "gpu.kernel", **contenders), cell)
 
 
@@ -181,6 +181,7 @@ CUDA = {
     "jax": Contender("gpu", "cuda.jax"),
 }
 ON_GPU: dict[str, list[Any]] = {"threads": [ALL_THREADS], "size": [GPU_SIZE]}
+GPU_MODELS = ["3 narrow blocks", "6 BERT-wide blocks", "4 gated blocks", "6 convolutions"]
 GPU_SUITES = {
     "cuda": Suite(
         cells(**ON_GPU, dtype=TYPES, form=FORMS, op=["Gelu", "GeluGrad"])
@@ -197,11 +198,9 @@ GPU_SUITES = {
         measure_gpu_kernel,
     ),
     "gpu steps": Suite(
-        cells(
-            threads=[ALL_THREADS],
-            how=["graph", "xla"],
-            model=["3 narrow blocks", "6 BERT-wide blocks", "4 gated blocks", "6 convolutions"],
-            policy=list(BOTH),
+        cells(threads=[ALL_THREADS], how=["graph"], model=GPU_MODELS, policy=list(BOTH))
+        + cells(
+            threads=[ALL_THREADS], how=["xla"], model=GPU_MODELS[:1], policy=["mixed_bfloat16"]
         ),
         measure_gpu_step,
     ),

@@ -22,6 +22,8 @@ NAMES = {
     "torch": "PyTorch",
     "onnxruntime": "ONNX Runtime",
     "relu": "ReLU",
+    "copy": "a copy",
+    "jax": "JAX",
 }
 PEERS = ["stock", "xla", "torch", "onnxruntime"]
 
@@ -126,7 +128,7 @@ def headline() -> str:
     return table(chosen, ["isa", "form"], columns).replace("| isa |", "| speed-up on |")
 
 
-def steps(*suites: str, **wanted: Any) -> str:
+def steps(chosen: list[Row], keys: list[str], with_spread: bool = True) -> str:
     def cell(name: str) -> Callable[[Row], str]:
         return lambda r: (
             f"{figure(r['seconds'][name] * 1e3)} ms, {r['bytes'][name] / 2**20:.0f} MiB"
@@ -136,11 +138,21 @@ def steps(*suites: str, **wanted: Any) -> str:
     columns["tf_gelu over ReLU"] = lambda row: ", ".join(
         f"{row[key]['ours'] / row[key]['relu']:.2f}×" for key in ("seconds", "bytes")
     )
-    chosen = [row for suite in suites for row in rows(suite)]
-    if wanted:  # a few lines for the README
-        chosen = [r for r in chosen if r["model"] in wanted["models"] and r["policy"] == "float32"]
-        return table(chosen, ["model"], columns)
-    return table(chosen, ["model", "policy"], columns | {"spread": spread})
+    return table(chosen, keys, columns | ({"spread": spread} if with_spread else {}))
+
+
+def cpu_steps() -> list[Row]:
+    return [row for suite in ("steps", "hub", "pretrained") for row in rows(suite)]
+
+
+def headline_steps() -> str:
+    models = ["12 narrow blocks", "Gemma", "DistilBERT", "ViT-base"]
+    chosen = [row for row in cpu_steps() if row["model"] in models and row["policy"] == "float32"]
+    return steps(chosen, ["model"], with_spread=False)
+
+
+def gpu_steps(**wanted: Any) -> list[Row]:
+    return [r | {"XLA": "on" if r["how"] == "xla" else "off"} for r in rows("gpu steps", **wanted)]
 
 
 def accuracy() -> str:
@@ -152,8 +164,8 @@ def accuracy() -> str:
     return table(record, ["type", "form"], columns)
 
 
-def machine() -> str:
-    suite = results.load()["kernels"]
+def machine(name: str) -> str:
+    suite = results.load()[name]
     return f"{suite['machine']}; {', '.join(f'{k} {v}' for k, v in suite['versions'].items())}.\n"
 
 
@@ -162,12 +174,10 @@ def ratio(heading: str, over: Sequence[str], ours: str = "ours") -> Columns:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "machine": machine,
+    "machine": lambda: machine("kernels"),
     "accuracy": accuracy,
     "headline": headline,
-    "headline models": lambda: steps(
-        "steps", "hub", "pretrained", models=["12 narrow blocks", "Gemma", "DistilBERT", "ViT-base"]
-    ),
+    "headline models": headline_steps,
     "gains on one thread": lambda: gains(1),
     "gains on all threads": lambda: gains(max(distinct("kernels", "threads"))),
     "times": lambda: table(
@@ -194,7 +204,7 @@ TABLES: dict[str, Callable[[], str]] = {
         times("ours", "stock", "relu", unit=1e-6)
         | {"tf_gelu over ReLU": lambda row: f"{1 / gain(row, ['relu']):.2f}×"},
     ),
-    "steps": lambda: steps("steps", "hub", "pretrained"),
+    "steps": lambda: steps(cpu_steps(), ["model", "policy"]),
     "differential equation": lambda: table(
         rows("steps", model="differential equation"),
         ["model"],
@@ -204,6 +214,22 @@ TABLES: dict[str, Callable[[], str]] = {
         rows("exports"),
         ["consumer", "dtype", "form"],
         times("ours", "stock", unit=1e-3) | ratio("gain", ["stock"]) | {"spread": spread},
+    ),
+    "gpu machine": lambda: machine("gpu kernels"),
+    "cuda": lambda: table(
+        [row | {"op": row["op"].removesuffix("Grad")} for row in rows("cuda")],
+        ["op", "dtype", "form"],
+        times("ours", "copy", "torch", "jax", unit=1e-6),
+    ),
+    "gpu kernels": lambda: table(
+        rows("gpu kernels"),
+        ["dtype", "form"],
+        times("ours", "stock", "ours_xla", "xla", unit=1e-6)
+        | ratio("gain under XLA", ["xla"], "ours_xla"),
+    ),
+    "gpu steps": lambda: steps(gpu_steps(), ["XLA", "model", "policy"]),
+    "headline gpu": lambda: steps(
+        gpu_steps(model="3 narrow blocks", policy="mixed_bfloat16"), ["XLA"], with_spread=False
     ),
 }
 
