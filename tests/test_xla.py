@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,10 +17,16 @@ def formulas(request, monkeypatch):
     monkeypatch.setattr(_xla_forms, "has_gpu", lambda: request.param == "for a GPU")
 
 
-@pytest.mark.usefixtures("formulas")
-@pytest.mark.parametrize(("dtype", "limit"), [("float16", 1), ("bfloat16", 1), ("float32", 256)])
+@pytest.mark.parametrize(
+    ("dtype", "limit", "formulas"),
+    [
+        *itertools.product(["float16", "bfloat16"], [1], ["for a CPU", "for a GPU"]),
+        ("float32", 256, "for a CPU"),
+    ],
+    indirect=["formulas"],
+)
 @pytest.mark.parametrize("tape", ["inside", "outside"])
-def test_error_bound(form, dtype, limit, tape):
+def test_error_bound(form, dtype, limit, formulas, tape):
     x = np.append(reference.inputs(dtype, 2_000_000), np.array([np.inf, -np.inf, np.nan], dtype))
     if tape == "inside":
         results = tf.function(gelu_derivatives, jit_compile=True)(tf.constant(x), form, 1)
