@@ -17,8 +17,8 @@ using Stored =
 
 inline constexpr int kPackBytes = 16;
 inline constexpr int kPacksInFlight = 2;  // loads that a thread issues before it computes
-inline constexpr int64_t kSummingThreads = 1
-                                           << 16;  // each leaves partial sums of the bias gradient
+// The most threads for a bias gradient, since each leaves partial sums.
+inline constexpr int64_t kSummingThreads = 1 << 16;
 inline constexpr int64_t kRowsPerSum = 32;
 
 // Thread i computes packs i, i + threads, ... of kWidth elements. With a bias, `threads` packs are

@@ -9,6 +9,14 @@
 
 namespace tf_gelu::graph {
 
+// Each node comes after its inputs, other than those that come back around a loop.
+inline Nodes TopologicalOrder(const Graph& graph) {
+  Nodes order;
+  tensorflow::GetReversePostOrder(graph, &order, {},
+                                  [](const Edge& edge) { return !edge.src()->IsNextIteration(); });
+  return order;
+}
+
 // An unknown size is a negative number. Sizes that must be equal have the same one.
 using Shape = std::vector<int64_t>;
 
@@ -57,11 +65,8 @@ class Shapes {
     tensorflow::ShapeRefiner refiner(graph_.versions(), graph_.op_registry());
     refiner.set_require_shape_inference_fns(false);
     refiner.set_disable_constant_propagation(true);  // Grappler has folded what it can
-    Nodes order;
-    tensorflow::GetReversePostOrder(
-        graph_, &order, {}, [](const Edge& edge) { return !edge.src()->IsNextIteration(); });
     absl::flat_hash_map<size_t, int64_t> unknown_sizes;
-    for (Node* node : order) {
+    for (Node* node : TopologicalOrder(graph_)) {
       if (!refiner.AddNode(node).ok()) continue;
       auto* context = refiner.GetContext(node);
       for (int output = 0; output < context->num_outputs(); ++output) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "absl/strings/match.h"
+#include "cc/graph/analysis.h"
 #include "cc/graph/layout_hints.h"
 
 namespace tf_gelu::graph {
@@ -108,9 +109,8 @@ inline absl::Status SinkTransposes(Graph* graph) {
     return absl::OkStatus();
   });
   tensorflow::FixupSourceAndSinkEdges(graph);
-  Nodes order;
-  tensorflow::GetReversePostOrder(*graph, &order, {},
-                                  [](const Edge& edge) { return !edge.src()->IsNextIteration(); });
+  Nodes order = TopologicalOrder(*graph);
+  // Sinking removes transposes, so only our ops may stay in the list.
   order.erase(std::remove_if(order.begin(), order.end(), std::not_fn(WorksInAnyLayout)),
               order.end());
   for (Node* op : order) SinkTranspose(graph, op);
