@@ -18,7 +18,7 @@ from tests.test_random_graphs import STOCK
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.kernels
-HINT_OPS = {"Less", "Select", "Maximum", "IdentityN"}
+HINT_OPS = {"Less", "Select", "Maximum"}  # loops and gradients may have their own
 
 
 class Layers:
@@ -131,7 +131,7 @@ def compare(network, device, batch, training):
     (ours, our_ops), (stock, stock_ops) = (
         run(network, functions, device, batch, training) for functions in (tf_gelu, STOCK)
     )
-    assert not (STOCK_OPS - {"Sigmoid"}) & set(our_ops)
+    assert not (STOCK_OPS - {"Sigmoid"} | {"IdentityN"}) & set(our_ops)
     assert all(our_ops[op] <= stock_ops[op] for op in HINT_OPS)
     for got, expected in zip(ours, stock, strict=True):
         np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
@@ -161,6 +161,12 @@ def convolved(device, volume=False):
     form = layers.format.replace("H", "DH") if volume else layers.format
     y = tf.nn.convolution(x, tf.ones([1] * (2 + volume) + [8, 8]), 1, "SAME", form)
     return y, {x: np.ones(x.shape)}
+
+
+def test_a_session_can_feed_the_result_of_a_gelu_in_place_of_its_input(device):
+    with tf.Graph().as_default(), session_on(device) as session:
+        y = tf_gelu.gelu(v1.placeholder(tf.float32))
+        assert session.run(2 * y, {y: 3}) == 6
 
 
 def test_a_session_can_feed_the_result_of_a_gelu_after_a_convolution(device):

@@ -54,8 +54,10 @@ def test_the_patched_function_is_saved_as_tensorflows():
         assert [pickle.loads(data) for data in pickled] == [tf.nn.gelu] * 2
         assert pickle.loads(pickle.dumps(STOCK)) is STOCK
         kept = tf.nn.gelu
-    # Keras 3.15 saves the bare name.
-    assert config == "gelu" or getattr(sys.modules[config["module"]], config["config"]) is STOCK
+    if tf.keras.activations.serialize(STOCK) == "gelu":  # Keras 3.15 saves the bare name
+        assert config == "gelu"
+    else:
+        assert getattr(sys.modules[config["module"]], config["config"]) is STOCK
     assert [pickle.loads(data) for data in pickled] == [STOCK] * 2
     assert pickle.loads(pickle.dumps(kept)) is kept
 

@@ -160,6 +160,9 @@ RUNNERS = {
     "v1 without Grappler": v1_control_flow()(
         lambda *case: in_session(*case, disable_meta_optimizer=True)
     ),
+    "v1 with the layout optimizer": v1_control_flow()(
+        lambda *case: in_session(*case, cpu_layout_conversion="NCHW_TO_NHWC")
+    ),
 }
 
 
