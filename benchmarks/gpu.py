@@ -1,11 +1,12 @@
 """The calls and training steps of TensorFlow, on a GPU."""
 
+import concurrent.futures
 import functools
 from typing import Any
 
 import tensorflow as tf
 
-from benchmarks import kernels, steps
+from benchmarks import compiled_models, kernels, steps
 from benchmarks.timing import Work, burst
 
 BATCH_FACTOR = 32  # the models' batches are this many times those on a CPU
@@ -27,15 +28,21 @@ def kernel(who: str, how: str, form: str, dtype: str, backward: bool, size: int)
     return _waited_for(kernels.call(who, how, form, *operands))
 
 
-@functools.lru_cache(maxsize=3)  # peak_bytes reuses what has been compiled for timing
-def _step(who: str, how: str, model: str, policy: str) -> Work:
-    return steps.step(who, how, model, policy, BATCH_FACTOR)
+@functools.lru_cache(maxsize=1)  # peak_bytes reuses what has been compiled for timing
+def _steps(model: str, policy: str, task: str | None = None) -> dict[str, Work]:
+    """Each contender's step. With a `task` it is that of a real model, under XLA."""
+    if task is None:
+        return {w: steps.step(w, "graph", model, policy, BATCH_FACTOR) for w in steps.CONTENDERS}
+    work = {who: compiled_models.traced(who, model, policy, task) for who in steps.CONTENDERS}
+    # Each takes about a minute to compile, on few cores, so they compile side by side.
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        list(pool.map(lambda step: step(), work.values()))
+    return dict(work)
 
 
-def step(who: str, how: str, model: str, policy: str) -> Work:
-    return _waited_for(_step(who, how, model, policy))
+def step(who: str, **cell: Any) -> Work:
+    return _waited_for(_steps(**cell)[who])
 
 
 def peak_bytes(**cell: Any) -> dict[str, int]:
-    work = {who: _step(who, cell["how"], cell["model"], cell["policy"]) for who in steps.CONTENDERS}
-    return steps.peaks(work, "GPU:0")
+    return steps.peaks(_steps(**cell), "GPU:0")

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import timeit
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -48,8 +49,8 @@ def from_hub(name: str, inputs: dict[str, Any] | tf.Tensor, **config: Any) -> Mo
     return getattr(keras_hub.models, name)(**config), inputs
 
 
-def text(batch: int, *prefixes: str, segments: bool = False) -> dict[str, Any]:
-    tokens = tf.constant(np.random.default_rng(0).integers(1, 999, (batch, 128), np.int32))
+def text(batch: int, *prefixes: str, segments: bool = False, length: int = 128) -> dict[str, Any]:
+    tokens = tf.constant(np.random.default_rng(0).integers(1, 999, (batch, length), np.int32))
     inputs = {"segment_ids": 0 * tokens} if segments else {}
     for prefix in prefixes or [""]:
         inputs |= {f"{prefix}token_ids": tokens, f"{prefix}padding_mask": tf.ones_like(tokens)}
@@ -96,23 +97,26 @@ MODELS: dict[str, Callable[[], Model]] = {
 }
 
 
-def _activation(who: str) -> contextlib.AbstractContextManager[Any]:
+def activation(who: str) -> contextlib.AbstractContextManager[Any]:
     """Changes what `tf.nn.gelu` is, and so what Keras's GELU is."""
     if who == "relu":
         return mock.patch.object(tf.nn, "gelu", lambda x, approximate=False: tf.nn.relu(x))
     return tf_gelu.patch() if who == "ours" else contextlib.nullcontext()
 
 
-def step(who: str, how: str, model: str, policy: str, batch_factor: int = 1) -> Work:
+def _untraced(how: str, model: str, policy: str, batch_factor: int) -> Work:
     keras.mixed_precision.set_global_policy(policy)
     keras.utils.set_random_seed(0)
     if model == "differential equation":
-        work = compiled(pinn.Solver(keras.activations.gelu).step, how)
-    else:
-        network, inputs = MODELS[model]()
-        inputs = tf.nest.map_structure(lambda x: tf.repeat(x, batch_factor, 0), inputs)
-        work = compiled(network if "inference" in model else _training(network), how, inputs)
-    with _activation(who):
+        return compiled(pinn.Solver(keras.activations.gelu).step, how)
+    network, inputs = MODELS[model]()
+    inputs = tf.nest.map_structure(lambda x: tf.repeat(x, batch_factor, 0), inputs)
+    return compiled(network if "inference" in model else _training(network), how, inputs)
+
+
+def step(who: str, how: str, model: str, policy: str, batch_factor: int = 1) -> Work:
+    work = _untraced(how, model, policy, batch_factor)
+    with activation(who):
         work()  # a function keeps the GELU that it was traced with
     return work
 
@@ -132,10 +136,22 @@ def _training(network: Any) -> Callable[[Any], None]:
     return train
 
 
-def peak_bytes(model: str, policy: str) -> dict[str, int]:
-    # The allocator counts whole chunks. From one large region it cuts them to size.
+def first_step_seconds(who: str, how: str, model: str, policy: str) -> float:
+    """Tracing, compiling and running, in a process that has compiled one step with ReLU."""
+    step("relu", how, "3 narrow blocks", policy)
+    work = _untraced(how, model, policy, 1)
+    with activation(who):
+        return timeit.timeit(work, number=1)
+
+
+def reserve_cpu_memory() -> None:
+    """The allocator counts whole chunks. From one large region it cuts them to size."""
     tf.raw_ops.Empty(shape=[3 << 28], dtype=tf.float32)
-    return peaks({who: step(who, "graph", model, policy) for who in CONTENDERS}, "CPU:0")
+
+
+def peak_bytes(how: str, model: str, policy: str) -> dict[str, int]:
+    reserve_cpu_memory()
+    return peaks({who: step(who, how, model, policy) for who in CONTENDERS}, "CPU:0")
 
 
 def peaks(steps: dict[str, Work], device: str) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """What is measured: each suite's cells and contenders. No cell appears in two suites."""
 
+import collections
+import contextlib
 import itertools
 import os
 import platform
@@ -69,7 +71,7 @@ FUSED = {
     ),
     "torch": Contender("torch", "peers.torch_fused"),
 }
-STEPS = {"ours": ("ours", "graph"), "stock": ("stock", "graph"), "relu": ("relu", "graph")}
+CONTENDERS = ("ours", "stock", "relu")
 
 
 def measure_kernels(workers: Workers, cell: Cell) -> dict[str, Any]:
@@ -78,16 +80,27 @@ def measure_kernels(workers: Workers, cell: Cell) -> dict[str, Any]:
 
 
 def measure_entry_point(workers: Workers, cell: Cell) -> dict[str, Any]:
-    names = {who: (who,) for who in ("ours", "stock", "relu")}
+    names = {who: (who,) for who in CONTENDERS}
     return workers.time(in_process("onednn", "kernels.entry_point", **names), cell, rounds=15)
 
 
-def measure_step(workers: Workers, cell: Cell) -> dict[str, Any]:
-    timed = STEPS | ({"xla": STOCK["xla"]} if cell["model"] == "differential equation" else {})
+def measure_step(workers: Workers, cell: Cell, how: str = "graph") -> dict[str, Any]:
+    timed = {who: (who, how) for who in CONTENDERS}
+    if cell["model"] == "differential equation" and how == "graph":
+        timed["xla"] = STOCK["xla"]
     return {
         **workers.time(in_process("onednn", "steps.step", **timed), cell, rounds=11),
-        "bytes": workers.evaluate(Contender("memory", "steps.peak_bytes"), cell),
+        "bytes": workers.evaluate(Contender("memory", "steps.peak_bytes", (how,)), cell),
     }
+
+
+def measure_xla_step(workers: Workers, cell: Cell) -> dict[str, Any]:
+    first = {}
+    for who in "ours", "stock":
+        with contextlib.closing(Workers(workers.threads, workers.capped)) as fresh:
+            contender = Contender("onednn", "steps.first_step_seconds", (who, "xla"))
+            first[who] = round(fresh.evaluate(contender, cell), 2)
+    return measure_step(workers, cell, "xla") | {"first": first}
 
 
 def measure_export(workers: Workers, cell: Cell) -> dict[str, Any]:
@@ -116,9 +129,21 @@ def measure_gpu_kernel(workers: Workers, cell: Cell) -> dict[str, Any]:
 
 def measure_gpu_step(workers: Workers, cell: Cell) -> dict[str, Any]:
     return {
-        **workers.time(in_process("gpu", "gpu.step", **{who: (who,) for who in STEPS}), cell),
+        **workers.time(in_process("gpu", "gpu.step", **{who: (who,) for who in CONTENDERS}), cell),
         "bytes": workers.evaluate(Contender("gpu", "gpu.peak_bytes"), cell),
     }
+
+
+def measure_described_gpu(workers: Workers, cell: Cell) -> dict[str, Any]:
+    row: dict[str, Any] = collections.defaultdict(dict)
+    for who in CONTENDERS:
+        code = workers.evaluate(Contender("tensorflow", "compiled_models.stablehlo", (who,)), cell)
+        figures = workers.evaluate(Contender("jax", "described_gpu.inspect", (code,)), {})
+        for name, figure in figures.items():
+            row[name][who] = figure
+        if who == "ours":
+            row["strays"] = workers.evaluate(Contender("jax", "described_gpu.strays", (code,)), {})
+    return row
 
 
 def step_cells(*models: str, policies: tuple[str, ...] = ("float32",)) -> list[Cell]:
@@ -161,6 +186,10 @@ SUITES = {
         + step_cells("Dense(512), inference", "differential equation"),
         measure_step,
     ),
+    "xla steps": Suite(
+        step_cells("12 narrow blocks", "6 BERT-wide blocks", "4 gated blocks", policies=BOTH),
+        measure_xla_step,
+    ),
     "exports": Suite(
         cells(threads=[ALL_THREADS], consumer=CONSUMERS, form=FORMS[:2], dtype=["float32"])
         + cells(threads=[ALL_THREADS], consumer=CONSUMERS[:1], form=FORMS[:2], dtype=["bfloat16"]),
@@ -168,8 +197,23 @@ SUITES = {
     ),
     "errors": Suite(cells(form=FORMS[:2]), measure_errors),
 }
-# These need `pip install --group models`, and the second downloads from huggingface.co.
+
+
+def compiled_cells(task: str, policy: str, *models: str) -> list[Cell]:
+    return cells(threads=[ALL_THREADS], task=[task], policy=[policy], model=list(models))
+
+
+REAL_MODELS = ["BERT", "GPT-2", "ViT", "ConvNeXt", "Gemma"]
+COMPILED_CELLS = (
+    compiled_cells("training", "mixed_bfloat16", "blocks", "gated blocks", *REAL_MODELS)
+    + compiled_cells("training", "mixed_float16", "ViT")
+    + compiled_cells("training", "float32", "blocks", "BERT")
+    + compiled_cells("inference", "mixed_bfloat16", "blocks", "BERT")
+)
+# These need `pip install --group models`. "pretrained" downloads from huggingface.co, and
+# "described gpu" needs `pip install 'jax[cuda12]'`.
 OPTIONAL_SUITES = {
+    "described gpu": Suite(COMPILED_CELLS, measure_described_gpu),
     "hub": Suite(step_cells("BERT", "GPT-2", "ViT", "T5", "Gemma", policies=BOTH), measure_step),
     "pretrained": Suite(step_cells("DistilBERT", "distilgpt2", "ViT-base"), measure_step),
 }
@@ -197,11 +241,6 @@ GPU_SUITES = {
         cells(**ON_GPU, dtype=TYPES, form=FORMS, backward=[False, True]),
         measure_gpu_kernel,
     ),
-    "gpu steps": Suite(
-        cells(threads=[ALL_THREADS], how=["graph"], model=GPU_MODELS, policy=list(BOTH))
-        + cells(
-            threads=[ALL_THREADS], how=["xla"], model=GPU_MODELS[:1], policy=["mixed_bfloat16"]
-        ),
-        measure_gpu_step,
-    ),
+    "gpu steps": Suite(step_cells(*GPU_MODELS, policies=BOTH), measure_gpu_step),
+    "gpu models": Suite(COMPILED_CELLS, measure_gpu_step),
 }

@@ -128,7 +128,7 @@ def headline() -> str:
     return table(chosen, ["isa", "form"], columns).replace("| isa |", "| speed-up on |")
 
 
-def steps(chosen: list[Row], keys: list[str], with_spread: bool = True) -> str:
+def steps(chosen: list[Row], keys: list[str], more: Columns) -> str:
     def cell(name: str) -> Callable[[Row], str]:
         return lambda r: (
             f"{figure(r['seconds'][name] * 1e3)} ms, {r['bytes'][name] / 2**20:.0f} MiB"
@@ -138,7 +138,7 @@ def steps(chosen: list[Row], keys: list[str], with_spread: bool = True) -> str:
     columns["tf_gelu over ReLU"] = lambda row: ", ".join(
         f"{row[key]['ours'] / row[key]['relu']:.2f}×" for key in ("seconds", "bytes")
     )
-    return table(chosen, keys, columns | ({"spread": spread} if with_spread else {}))
+    return table(chosen, keys, columns | more)
 
 
 def cpu_steps() -> list[Row]:
@@ -148,11 +148,28 @@ def cpu_steps() -> list[Row]:
 def headline_steps() -> str:
     models = ["12 narrow blocks", "Gemma", "DistilBERT", "ViT-base"]
     chosen = [row for row in cpu_steps() if row["model"] in models and row["policy"] == "float32"]
-    return steps(chosen, ["model"], with_spread=False)
+    return steps(chosen, ["model"], {})
 
 
-def gpu_steps(**wanted: Any) -> list[Row]:
-    return [r | {"XLA": "on" if r["how"] == "xla" else "off"} for r in rows("gpu steps", **wanted)]
+def described_gpu() -> str:
+    def mebibytes(who: str) -> Callable[[Row], str]:
+        return lambda row: f"{row['bytes'][who] / 2**20:.0f}"
+
+    columns = {NAMES[who]: mebibytes(who) for who in ("ours", "stock", "relu")}
+    columns["GELU loops, ours / stock's"] = lambda row: "{ours} / {stock}".format(**row["loops"])
+    columns["strays"] = lambda row: str(row["strays"])
+    columns |= over_stock("traffic", "traffic")
+    return table(rows("described gpu"), ["task", "model", "policy"], columns)
+
+
+def over_stock(heading: str, key: str) -> Columns:
+    return {f"{heading} over stock's": lambda row: f"{row[key]['ours'] / row[key]['stock']:.2f}×"}
+
+
+def gpu_models() -> str:
+    if "gpu models" not in results.load():
+        return "No card has run this yet.\n"
+    return steps(rows("gpu models"), ["task", "model", "policy"], over_stock("time", "seconds"))
 
 
 def accuracy() -> str:
@@ -204,7 +221,10 @@ TABLES: dict[str, Callable[[], str]] = {
         times("ours", "stock", "relu", unit=1e-6)
         | {"tf_gelu over ReLU": lambda row: f"{1 / gain(row, ['relu']):.2f}×"},
     ),
-    "steps": lambda: steps(cpu_steps(), ["model", "policy"]),
+    "steps": lambda: steps(cpu_steps(), ["model", "policy"], {"spread": spread}),
+    "xla steps": lambda: steps(
+        rows("xla steps"), ["model", "policy"], over_stock("first step", "first")
+    ),
     "differential equation": lambda: table(
         rows("steps", model="differential equation"),
         ["model"],
@@ -222,15 +242,11 @@ TABLES: dict[str, Callable[[], str]] = {
         times("ours", "copy", "torch", "jax", unit=1e-6),
     ),
     "gpu kernels": lambda: table(
-        rows("gpu kernels"),
-        ["dtype", "form"],
-        times("ours", "stock", "ours_xla", "xla", unit=1e-6)
-        | ratio("gain under XLA", ["xla"], "ours_xla"),
+        rows("gpu kernels"), ["dtype", "form"], times("ours", "stock", "xla", unit=1e-6)
     ),
-    "gpu steps": lambda: steps(gpu_steps(), ["XLA", "model", "policy"]),
-    "headline gpu": lambda: steps(
-        gpu_steps(model="3 narrow blocks", policy="mixed_bfloat16"), ["XLA"], with_spread=False
-    ),
+    "gpu steps": lambda: steps(rows("gpu steps"), ["model", "policy"], {"spread": spread}),
+    "gpu models": gpu_models,
+    "described gpu": described_gpu,
 }
 
 

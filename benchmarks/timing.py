@@ -28,6 +28,7 @@ PROCESSES = {
     "memory": {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_CPU_ALLOCATOR_USE_BFC": "true"},
     "torch": {},
     "onnxruntime": {},
+    "jax": {"JAX_PLATFORMS": "cpu"},
     "gpu": {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # no other process sees a GPU
 }
 BURST = 10

@@ -12,6 +12,7 @@ import onnxruntime
 import openvino
 import pytest
 import tensorflow as tf
+import tf2onnx
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import tf_gelu
@@ -151,24 +152,24 @@ def test_onnx_in_float64(form, tmp_path):
     np.testing.assert_allclose(got, model(3 * inputs_of(model)), rtol=1e-12, atol=1e-14)
 
 
-def test_the_onnx_command_converts_stock_ops_and_the_formulas_for_xla(tmp_path):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_onnx_of_a_compiled_function(form, dtype, tmp_path):
+    function = tf.function(lambda x: tf_gelu.gelu(x, form), jit_compile=True)
+    path = tmp_path / "model.onnx"
+    tf2onnx.convert.from_function(function, [tf.TensorSpec([None, 4], dtype)], output_path=path)
+    got, _ = run_onnx(path, X.astype(dtype))
+    np.testing.assert_allclose(got, reference.derivative(form, X), rtol=1e-5)
+
+
+def test_the_onnx_command_converts_our_gelu_and_stocks(tmp_path):
     module = tf.Module()
-
-    def auto_clustered(x):
-        tf.config.optimizer.set_jit(True)
-        try:
-            return tf_gelu.gelu(x)
-        finally:
-            tf.config.optimizer.set_jit(False)
-
     module.call = tf.function(
-        lambda x: auto_clustered(x) + tf_gelu.gelu(x) + tf.math.erfc(x),
-        input_signature=[tf.TensorSpec([None, 4])],
+        lambda x: tf.nn.gelu(x) + tf_gelu.gelu(x), input_signature=[tf.TensorSpec([None, 4])]
     )
     tf.saved_model.save(module, str(tmp_path / "model"))
     arguments = ["--saved-model", tmp_path / "model", "--output", tmp_path / "model.onnx"]
     subprocess.run([sys.executable, "-m", "tf_gelu.to_onnx", *arguments], cwd=ROOT, check=True)
-    expected = 2 * reference.derivative("none", X) + tf.math.erfc(X)
+    expected = 2 * reference.derivative("none", X)
     np.testing.assert_allclose(run_onnx(tmp_path / "model.onnx", X)[0], expected, atol=1e-5)
 
 

@@ -7,7 +7,7 @@ from tensorflow.core.protobuf import config_pb2, device_properties_pb2
 from tensorflow.python.grappler import cluster, tf_optimizer
 
 import tf_gelu
-from tests.helpers import STOCK, normal, op_types, rewritten, step_of, transposes
+from tests.helpers import STOCK, normal, op_types, python, rewritten, step_of
 from tf_gelu import _tf_internals
 
 pytestmark = [
@@ -90,8 +90,15 @@ def compare(option, call, tolerance):
 
 
 def test_the_layout_optimizer_leaves_as_few_transposes_as_for_stock():
-    ours, stock = compare("layout_optimizer", with_hint, 1e-5)
-    assert transposes(ours) == transposes(stock) == 2
+    python(
+        """
+        from tests.helpers import transposes
+        from tests.test_described_gpu import compare, with_hint
+        ours, stock = compare("layout_optimizer", with_hint, 1e-5)
+        assert transposes(ours) == transposes(stock) == 2
+        """,
+        TF_ENABLE_ONEDNN_OPTS="1",  # only oneDNN has channels-first convolutions for a CPU
+    )
 
 
 def test_mixed_precision_needs_no_more_casts_than_for_stock():

@@ -15,6 +15,7 @@ from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 import tf_gelu
 from tests.helpers import normal
+from tf_gelu._tf_internals import tracing_for_xla
 
 v1 = tf.compat.v1
 WIDTH = 4
@@ -45,7 +46,8 @@ class Program:
         """Appends some steps, which may read any earlier tensor. Each waits for the one before."""
         tensors = list(tensors)
         steps = [self.activation, self.activation, self.feed_forward, self.effect]
-        steps += [self.cond, self.loop] * (depth < 2)
+        # XLA cannot update a variable in a loop within a cond.
+        steps += [self.cond, self.loop] * (depth < (1 if tracing_for_xla() else 2))
         for _ in range(self.random.randint(2, 4) if depth else 6):
             step = self.random.choice(steps)
             with tf.control_dependencies(tensors[-1:] if step == self.effect else []):
@@ -113,6 +115,7 @@ class Program:
             lambda i, y: (i + 1, tf.sin(body([*tensors, y]))),
             (0, tensors[-1]),
             parallel_iterations=1,
+            maximum_iterations=2,  # XLA needs it for the gradient
         )[1]
 
 
@@ -127,9 +130,9 @@ def build(functions, seed, log, x, weights, bias):
     return [y, *gradients]
 
 
-def in_function(functions, seed):
+def in_function(functions, seed, **options):
     log = tf.Variable(0, dtype=tf.int64)
-    step = tf.function(lambda *xs: build(functions, seed, log, *xs), autograph=False)
+    step = tf.function(lambda *xs: build(functions, seed, log, *xs), autograph=False, **options)
     return step(*inputs()), log.numpy()
 
 
@@ -155,6 +158,7 @@ def v1_control_flow():
 
 RUNNERS = {
     "function": in_function,
+    "xla": lambda *case: in_function(*case, jit_compile=True),
     "session": in_session,
     "v1": v1_control_flow()(in_session),
     "v1 without Grappler": v1_control_flow()(
@@ -177,4 +181,4 @@ def test_same_as_stock(runner, seed, has_kernels):
         np.testing.assert_allclose(
             got, expected, rtol=1e-5, atol=1e-6
         )  # stock has float32 constants
-    assert bool(counts) == has_kernels
+    assert bool(counts) == (has_kernels and runner != "xla")

@@ -1,32 +1,20 @@
-import itertools
-
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import gen_math_ops
 
 import tf_gelu
 from tests.helpers import derivatives, gelu_derivatives, normal, python
-from tf_gelu import _xla_forms
+from tf_gelu._forms import FORMS
+from tf_gelu._xla_forms import XlaForm
 from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")
 
 
-@pytest.fixture(params=["for a CPU", "for a GPU"])
-def formulas(request, monkeypatch):
-    monkeypatch.setattr(_xla_forms, "has_gpu", lambda: request.param == "for a GPU")
-
-
-@pytest.mark.parametrize(
-    ("dtype", "limit", "formulas"),
-    [
-        *itertools.product(["float16", "bfloat16"], [1], ["for a CPU", "for a GPU"]),
-        ("float32", 256, "for a CPU"),
-    ],
-    indirect=["formulas"],
-)
+@pytest.mark.parametrize(("dtype", "limit"), [("float16", 1), ("bfloat16", 1), ("float32", 256)])
 @pytest.mark.parametrize("tape", ["inside", "outside"])
-def test_error_bound(form, dtype, limit, formulas, tape):
+def test_error_bound(form, dtype, limit, tape):
     x = np.append(reference.inputs(dtype, 2_000_000), np.array([np.inf, -np.inf, np.nan], dtype))
     if tape == "inside":
         results = tf.function(gelu_derivatives, jit_compile=True)(tf.constant(x), form, 1)
@@ -38,6 +26,34 @@ def test_error_bound(form, dtype, limit, formulas, tape):
         assert reference.ulps(got, form, x, order).max() <= limit
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("ulps", [-2, 2])
+def test_the_bound_has_room_for_the_arithmetic_of_a_gpu(form, dtype, ulps, monkeypatch):
+    """Eager ops round after each step, as XLA does on a GPU. There, division errs by 2 ULP."""
+
+    def inexact(x, y, name=None):
+        quotient = tf.raw_ops.RealDiv(x=x, y=y)
+        moved = tf.bitcast(tf.bitcast(quotient, tf.int32) + ulps, tf.float32)
+        return tf.where(quotient > 2**-125, moved, quotient)
+
+    monkeypatch.setattr(gen_math_ops, "real_div", inexact)
+    x, formulas = reference.inputs(dtype), XlaForm(FORMS[form], tf.as_dtype(dtype))
+    x = x[
+        ~(np.abs(reference.wide(x)) < 2**-120)
+    ]  # a CPU flushes subnormal steps, and a GPU does not
+    for order, formula in enumerate([formulas.value, formulas.slope]):
+        got = formula(tf.cast(x, tf.float32)).numpy().astype(dtype)
+        assert reference.ulps(got, form, x, order).max() <= 1
+
+
+def test_float16_products_keep_a_tail_that_float16_alone_would_lose(form):
+    x = tf.cast(tf.linspace(-20.0, -4.0, 200), tf.float16)
+    value = tf.fill([200], tf.float16.max)
+    got = tf.function(tf_gelu.geglu, jit_compile=True)(x, tf.cast(value, tf.float16), form)
+    expected = reference.derivative(form, x) * float(tf.float16.max)
+    assert np.all(np.abs(reference.wide(got) - expected) <= reference.spacing(-expected, "float16"))
+
+
 def test_float64_and_higher_orders(form):
     x = np.linspace(-20, 8, 57)
     results = tf.function(gelu_derivatives, jit_compile=True)(tf.constant(x), form, 3)
@@ -46,13 +62,11 @@ def test_float64_and_higher_orders(form):
         assert np.all(np.abs(got - true) <= 1e-12 * np.maximum(term, x == 0) + 1e-300)
 
 
-@pytest.mark.usefixtures("formulas")
 def test_slope_at_zero_is_one_half(form, dtype):
     results = tf.function(gelu_derivatives, jit_compile=True)(tf.zeros([9], dtype), form, 1)
     np.testing.assert_array_equal(np.array(results).astype(float), [[0] * 9, [0.5] * 9])
 
 
-@pytest.mark.usefixtures("formulas")
 def test_special_values(form, dtype):
     x = tf.constant(np.array([-np.inf, np.inf, np.nan]).astype(dtype))
     got = tf.function(gelu_derivatives, jit_compile=True)(x, form, 2)
@@ -60,15 +74,14 @@ def test_special_values(form, dtype):
     np.testing.assert_array_equal(np.array(got).astype(float), expected)
 
 
-@pytest.mark.usefixtures("formulas")
 def test_the_slope_shares_no_exponential_with_the_value(form):
     """XLA would keep a shared one in memory, in float32, until the backward pass."""
-    x = normal(5, dtype="bfloat16")
+    x = normal(5)
 
     def exponentials(order):
         step = tf.function(gelu_derivatives, jit_compile=True)
         code = step.experimental_get_compiler_ir(x, form, order)(stage="optimized_hlo")
-        return code.count(" exponential(") + code.count(" floor(")
+        return code.count(" round-nearest-even(")
 
     assert exponentials(1) == 2 * exponentials(0) > 0
 
@@ -138,8 +151,10 @@ def test_auto_clustering_and_a_late_import():
                     results = step(tf.constant(x))
             ran = helpers.executed_ops(lambda: step(tf.constant(x)))
             assert not counts and ran["_XlaRun"] == 1, (counts, ran)
-            for order, got in enumerate(results):
-                assert reference.ulps(got, form, x, order).max() <= 256
+            value, slope = results  # the plain formulas, whose tanh form loses the tail
+            expected = reference.derivative(form, x)
+            np.testing.assert_allclose(value, expected, 3e-5, 2e-6 if form == "tanh" else 1e-36)
+            np.testing.assert_allclose(slope, reference.derivative(form, x, 1), 3e-5, 3e-7)
         """,
         TF_XLA_FLAGS="--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit",
     )

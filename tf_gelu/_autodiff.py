@@ -21,7 +21,7 @@ def _form_of(node: Any) -> str:
 
 
 def _op_gradient(node: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor]:
-    return OPS[node.type].backward(_form_of(node), node.inputs, upstream)
+    return OPS[node.type].backward(_form_of(node), node.inputs, node.outputs[0], upstream)
 
 
 def _tag_gradient(identity_gradient: Handler) -> Handler:
@@ -30,7 +30,7 @@ def _tag_gradient(identity_gradient: Handler) -> Handler:
             return identity_gradient(node, *upstream)
         op = OPS[tag.op]
         operands, upstream = node.inputs[op.num_results :], upstream[: op.num_results]
-        return [None] * op.num_results + op.backward(tag.form, operands, upstream)
+        return [None] * op.num_results + op.backward(tag.form, operands, node.outputs[0], upstream)
 
     return gradient
 
@@ -57,6 +57,11 @@ def _tag_vectorizer(identity_vectorizer: Handler) -> Handler:
 
 _tf_internals.wrap_gradient("IdentityN", _tag_gradient)
 _tf_internals.wrap_vectorizer("IdentityN", _tag_vectorizer)
+# TensorFlow vectorises the stock ops before their tag, and has no rule for these two.
+_tf_internals.add_vectorizer("XlaOptimizationBarrier", lambda batch: batch.inputs)
+_tf_internals.add_vectorizer(
+    "Bitcast", lambda batch: pfor.wrap(tf.bitcast(batch.stacked_input(0), batch.get_attr("type")))
+)
 if _library.module:  # otherwise these names may be another library's
     for _name in OPS:
         tf.RegisterGradient(_name)(_op_gradient)

@@ -100,18 +100,21 @@ def _erfc_without_erf(make: _Builder, z: str) -> str:
     return make("Where", make("Less", z, 0), make("Sub", 2, tail), tail)
 
 
-class _PowerOfTwo:
-    """The Bitcast in the formulas for XLA, which turns a shifted exponent into a power of two."""
+class _Bitcast:
+    """The two in the formulas for XLA, which turn a whole number into that power of two."""
 
     @classmethod
     def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
-        if "power_of_two" not in node.name:
+        if "low_bits" not in node.name and "power_of_two" not in node.name:
             raise ValueError(f"ONNX has no Bitcast, which {node.name} needs.")
         make = _Builder(graph, node)
         bits = make("Cast", node.input[0], to=graph.get_dtype(node.output[0]))
-        info = np.finfo(make.dtype)
-        exponent = make("Sub", make("Mul", bits, 2.0**-info.nmant), info.maxexp - 1)
-        make.finish(make("Pow", 2, exponent))
+        info = np.finfo(f"f{np.dtype(make.dtype).itemsize}")
+        if "low_bits" in node.name:
+            make.finish(make("Sub", bits, 2**info.nmant))
+        else:
+            exponent = make("Sub", make("Mul", bits, 2.0**-info.nmant), info.maxexp - 1)
+            make.finish(make("Pow", 2, exponent))
 
 
 def _register(_: ModuleType) -> None:
@@ -119,7 +122,7 @@ def _register(_: ModuleType) -> None:
 
     for op, handler in {
         "Erfc": _Erfc,
-        "Bitcast": _PowerOfTwo,
+        "Bitcast": _Bitcast,
         "Tanh": _Unchanged,
         "Sigmoid": _Unchanged,
     }.items():

@@ -12,10 +12,12 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tf_gelu import _library, _tag, _tf_internals
+from tf_gelu._barrier import barrier
 from tf_gelu._forms import FORMS, Form, widen
 from tf_gelu._products import follows_product
+from tf_gelu._recompute import recompute
 from tf_gelu._runtime import EagerRoute, eager_route, gpu_lacks_kernels
-from tf_gelu._xla_forms import XlaForm, xla_form
+from tf_gelu._xla_forms import XlaForm
 
 Tensors = Sequence[Tensor]
 Formula = Form | XlaForm
@@ -30,6 +32,7 @@ class Op(abc.ABC):
 
     def __init__(self) -> None:
         self.name = type(self).__name__
+        self.is_gradient = self.x_index > 0
 
     @staticmethod
     @abc.abstractmethod
@@ -52,37 +55,52 @@ class Op(abc.ABC):
             results = self._kernel(*operands, form)
             return results if self.num_results > 1 else (results,)
         if _tf_internals.shap_is_tracing():  # SHAP has rules for stock ops, and none for ours
-            return self._stock_results(form, operands, for_xla=False)
+            return self._plain_results(form, operands)
 
         # A tape sees one op with our gradient, and none of the stock ops that stand for it.
         with tf.name_scope(name or self.name), _tf_internals.stop_recording():
             if route is EagerRoute.STOCK_OPS:
-                results = self._stock_results(form, operands, for_xla=False)
+                results = self._plain_results(form, operands)
             elif route is EagerRoute.REMOTE:
                 results = _as_function(self, form, operands[0].dtype)(*operands)
             else:
                 results = self.tagged(form, *operands)
+        y = None if route else results[0]  # the tape must not keep an eager result alive
         _tf_internals.record_operation(
-            self.name, results, operands, lambda *upstream: self.backward(form, operands, upstream)
+            self.name, results, operands, lambda *up: self.backward(form, operands, y, up)
         )
         return results
 
     def backward(
-        self, form: str, operands: Tensors, upstream: Sequence[Tensor | tf.IndexedSlices]
+        self,
+        form: str,
+        operands: Tensors,
+        y: Tensor | None,
+        upstream: Sequence[Tensor | tf.IndexedSlices],
     ) -> list[Tensor]:
-        return list(self.gradient(form, *operands, *map(tf.convert_to_tensor, upstream)))
+        """The gradient of a call whose first result, if it was traced, is `y`."""
+        upstream = list(map(tf.convert_to_tensor, upstream))
+        if y is not None and not self.is_gradient and _tf_internals.tracing_for_xla():
+            x, *others = operands
+            with tf.name_scope(f"{self.name}Grad"):
+                x = recompute(x, y, upstream[0], lambda x: self(form, x, *others)[0])
+            operands = [x, *others]
+        return list(self.gradient(form, *operands, *upstream))
 
     def tagged(self, form: str, *operands: Tensor) -> Tensors:
-        for_xla = _tf_internals.xla_may_compile()
-        results = self._stock_results(form, operands, for_xla)
-        return _tag.write(_tag.Tag(self.name, form), results, operands, for_xla)
+        formula = self._xla_results if _tf_internals.tracing_for_xla() else self._plain_results
+        return _tag.write(_tag.Tag(self.name, form), formula(form, operands), operands)
 
-    def _stock_results(self, form: str, operands: Tensors, for_xla: bool) -> Tensors:
+    def _xla_results(self, form: str, operands: Tensors) -> Tensors:
+        results = _xla_function(self, form, operands[0].dtype)(*operands)
+        # A gradient op has one result for each operand after the upstream gradient.
+        for result, operand in zip(results, operands[self.is_gradient :], strict=False):
+            result.set_shape(operand.shape)
+        return list(results)
+
+    def _plain_results(self, form: str, operands: Tensors) -> Tensors:
         """16-bit types are computed in float32, unless that would be slower than stock GELU."""
         dtype = operands[0].dtype
-        if for_xla:
-            f = xla_form(FORMS[form], dtype)
-            return [f.narrow(result, dtype) for result in self.stock(f, *map(widen, operands))]
         if gpu_lacks_kernels():
             results = self.stock(FORMS[form].lean(), *operands)
         elif follows_product(operands[self.x_index]):
@@ -105,6 +123,20 @@ def _as_function(op: Op, form: str, dtype: tf.DType) -> Callable[..., Tensors]:
         input_signature=[tf.TensorSpec(None, dtype)] * op.num_operands,
         autograph=False,
     )
+
+
+@functools.cache
+def _xla_function(op: Op, form: str, dtype: tf.DType) -> Callable[..., Tensors]:
+    """The formulas are long, so they are traced once for all layers and shapes."""
+
+    def formula(*operands: Tensor) -> Tensors:
+        results = op.stock(XlaForm(FORMS[form], dtype), *map(widen, operands))
+        results = [tf.cast(result, dtype) for result in results]
+        # For a bias's gradient, which is summed in float32, XLA would store a second, wide copy.
+        return list(map(barrier, results)) if op.is_gradient and dtype.size == 2 else results
+
+    signature = [tf.TensorSpec(None, dtype)] * op.num_operands
+    return tf.function(formula, input_signature=signature, autograph=False)
 
 
 def broadcast_to_batch(operands: Tensors, batched: Sequence[bool]) -> Tensors:

@@ -68,15 +68,11 @@ def eager_route(device_scope: str) -> EagerRoute:
 _warn_once = functools.cache(warnings.warn)
 
 
-def has_gpu() -> bool:
-    # A program that uses only Sessions must not have the eager runtime started for it.
-    eager = tf.compat.v1.executing_eagerly_outside_functions()
-    return bool(eager and tf.config.get_visible_devices("GPU"))
-
-
 def gpu_lacks_kernels() -> bool:
     """Whether this process has a GPU, and stock ops must do our work there."""
-    if not has_gpu():
+    # A program that uses only Sessions must not have the eager runtime started for it.
+    eager = tf.compat.v1.executing_eagerly_outside_functions()
+    if not (eager and tf.config.get_visible_devices("GPU")):
         return False
     with _local("GPU:0"):
         return eager_route(_tf_internals.context().device_name) is EagerRoute.STOCK_OPS

@@ -14,7 +14,6 @@ from tf_gelu._forms import FORMS, TYPES
 
 OP_ATTRIBUTE = "_tf_gelu_op"
 FORM_ATTRIBUTE = "_tf_gelu_form"
-FOR_XLA_ATTRIBUTE = "_tf_gelu_for_xla"
 
 
 class Tag(NamedTuple):
@@ -27,15 +26,12 @@ class Arity(Protocol):
     num_results: int
 
 
-def write(
-    tag: Tag, results: Sequence[tf.Tensor], operands: Sequence[tf.Tensor], for_xla: bool
-) -> list[tf.Tensor]:
+def write(tag: Tag, results: Sequence[tf.Tensor], operands: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """Adds a tag to the graph, and returns the results as they come out of it."""
     outputs = tf.identity_n([*results, *operands], name="tag")
     node = outputs[0].op
     _tf_internals.set_attr(node, OP_ATTRIBUTE, tag.op)
     _tf_internals.set_attr(node, FORM_ATTRIBUTE, tag.form)
-    _tf_internals.set_attr(node, FOR_XLA_ATTRIBUTE, for_xla)
     return list(outputs[: len(results)])
 
 

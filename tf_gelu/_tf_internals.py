@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.impl.api import autograph_artifact as skip_autograph
-from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.eager.context import context, eager_mode
-from tensorflow.python.eager.record import record_operation, stop_recording
+from tensorflow.python.eager.record import record_operation, should_record_backprop, stop_recording
 from tensorflow.python.framework import convert_to_constants, kernels, op_def_registry, ops
 from tensorflow.python.framework.weak_tensor import WeakTensor
 from tensorflow.python.ops import array_grad, control_flow_util  # noqa: F401  (IdentityN's gradient)
@@ -29,9 +29,11 @@ __all__ = [
     "parse_saved_model",
     "pfor",
     "record_operation",
+    "should_record_backprop",
     "skip_autograph",
     "stop_recording",
     "write_fingerprint",
+    "xla_optimization_barrier",
 ]
 
 EagerTensor = ops.EagerTensor
@@ -70,13 +72,9 @@ def kernel_devices(op: str) -> set[str]:
     return {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel}
 
 
-def xla_may_compile() -> bool:
-    """Whether the graph being traced is for `jit_compile=True`, or auto-clustering is on."""
-    return bool(
-        tf.config.optimizer.get_jit()
-        or pywrap_tf_session.TF_GetXlaAutoJitEnabled()  # TF_XLA_FLAGS, as TensorFlow parsed it
-        or control_flow_util.GraphOrParentsInXlaContext(ops.get_default_graph())
-    )
+def tracing_for_xla() -> bool:
+    """Whether the graph being traced is that of a `jit_compile=True` function, or lies in one."""
+    return bool(control_flow_util.GraphOrParentsInXlaContext(ops.get_default_graph()))
 
 
 def shap_is_tracing() -> bool:
@@ -84,10 +82,21 @@ def shap_is_tracing() -> bool:
     return "shap_Mul" in ops.gradient_registry._registry
 
 
-def set_attr(op: tf.Operation, name: str, value: str | bool) -> None:
-    op._set_attr(
-        name, AttrValue(s=value.encode()) if isinstance(value, str) else AttrValue(b=value)
-    )
+def set_attr(op: tf.Operation, name: str, value: str) -> None:
+    op._set_attr(name, AttrValue(s=value.encode()))
+
+
+def set_input(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
+    op._update_input(index, tensor)
+
+
+def position(op: tf.Operation) -> int:
+    """A number that rises in the order in which ops were traced."""
+    return int(op._id)
+
+
+def successors(op: tf.Operation) -> list[tf.Operation]:
+    return [*(reader for y in op.outputs for reader in y.consumers()), *op._control_outputs]
 
 
 def wrap_gradient(op: str, wrap: Callable[[Handler], Handler]) -> None:
@@ -97,6 +106,10 @@ def wrap_gradient(op: str, wrap: Callable[[Handler], Handler]) -> None:
 
 def wrap_vectorizer(op: str, wrap: Callable[[Handler], Handler]) -> None:
     pfor._pfor_converter_registry[op] = wrap(pfor._pfor_converter_registry[op])
+
+
+def add_vectorizer(op: str, vectorizer: Handler) -> None:
+    pfor._pfor_converter_registry.setdefault(op, vectorizer)
 
 
 def wrap_freezing(wrap: Callable[[Handler], Handler]) -> None:

@@ -2,6 +2,9 @@
 
 As in the kernels, with a = |x|, the value is max(x, 0) - a F(-a), and the slope is D or 1 - D,
 where D is the slope at -a. F(-a) underflows before these do, so it is scaled by a power of two.
+
+On 16-bit types a GPU has time for only about 37 instructions per element, and XLA does not fuse a
+multiplication with an addition there. So those types get shorter formulas.
 """
 
 import functools
@@ -10,85 +13,79 @@ import math
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu._coefficients import EXP2, MILLS_RATIO
+from tf_gelu._coefficients import EXP2, LOG_TAIL, MILLS_RATIO, SHORT_EXP2
 from tf_gelu._forms import INVERSE_SQRT_2_PI, Form, Logistic, at_most
-from tf_gelu._runtime import has_gpu
 
 LOG2_E = 1 / math.log(2)
 
 
 class XlaForm:
-    _rate = LOG2_E  # what `_exp` wants its argument multiplied by
+    """The formulas for results of `dtype`. They compute in float32 or float64."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, dtype: tf.DType) -> None:
         self.form, self.curvature = form, form.curvature
+        self._sixteen_bits = dtype.size == 2
+        # ONNX Runtime takes a float64 constant for zero if it would be zero in float32.
+        self._scale = 126 if dtype == tf.float64 else 64
 
     def value(self, x: Tensor) -> Tensor:
-        a = _clamped_abs(x, self.form.limit(x))
+        a = self._clamped_abs(x)
+        if isinstance(self.form, Logistic):
+            tail = a / (2.0**-self._scale + self._odds(self.form, a, short=self._sixteen_bits))
+        else:
+            tail = self._normal_tail(a, times=a)
         # The Neg keeps Grappler from moving the last factor onto `a`, where it would underflow.
-        negated = -self._tail(a, times=a)[0]
-        return tf.maximum(x, 0) + negated * 2.0 ** -_scale_exponent(x)
+        return tf.maximum(x, 0) + -tail * 2.0**-self._scale
 
     def slope(self, x: Tensor) -> Tensor:
-        # With the value's limit, XLA would share its steps and keep them for the backward pass.
-        a = _clamped_abs(x, self.form.limit(x) - 2**-10)
-        tail, density = self._tail(a, times=1.0)
-        on_the_left = (tail - a * density) * 2.0 ** -_scale_exponent(x)
-        return tf.where(x < 0, on_the_left, 1 - on_the_left)
-
-    def narrow(self, result: Tensor, dtype: tf.DType) -> Tensor:
-        return tf.cast(result, dtype)
-
-    def _tail(self, a: Tensor, times: Tensor | float) -> tuple[Tensor, Tensor]:
-        """`times` F(-a) and, if `times` is 1, the density at a. Both are scaled."""
-        scale = _scale_exponent(a)
+        a = self._clamped_abs(x)
         if isinstance(self.form, Logistic):
-            linear, cubic = self.form.linear * self._rate, self.form.cubic * self._rate
-            odds = self._exp(a * (linear + cubic * (a * a)) if cubic else a * linear, -scale)
-            tail = times / (2.0**-scale + odds)
-            return tail, (self.form.argument(a)[1] * tail) * (odds * tail)
-        gaussian = self._exp(a * a * (-self._rate / 2), scale)
+            odds = self._odds(self.form, a)
+            tail = 1 / (2.0**-self._scale + odds)
+            density = (self.form.argument(a)[1] * tail) * (odds * tail)
+        else:
+            tail, density = self._normal_tail(a, times=1.0), self._gaussian(a) * INVERSE_SQRT_2_PI
+        on_the_left = (tail - a * density) * 2.0**-self._scale
+        # Two slopes of the quick form lie 1e-7 below a rounding boundary of float16. This keeps
+        # them there on a GPU, whose division errs by up to 2 ULP.
+        one = 1 - 2.0**-24 if self._sixteen_bits else 1
+        return tf.where(x < 0, on_the_left, one - on_the_left)
+
+    def _clamped_abs(self, x: Tensor) -> Tensor:
+        # A process without tf_gelu differentiates these ops, and tf.abs would give it 0 at 0.
+        return at_most(tf.maximum(x, -x), self.form.limit(x))
+
+    def _odds(self, form: Logistic, a: Tensor, short: bool = False) -> Tensor:
+        """F(a) / F(-a), scaled down."""
+        linear, cubic = form.linear * LOG2_E, form.cubic * LOG2_E
+        return _exp2(a * (linear + cubic * (a * a)) if cubic else a * linear, -self._scale, short)
+
+    def _gaussian(self, a: Tensor) -> Tensor:
+        return _exp2(a * a * (-LOG2_E / 2), self._scale)
+
+    def _normal_tail(self, a: Tensor, times: Tensor | float) -> Tensor:
+        """`times` Phi(-a), scaled up."""
+        if self._sixteen_bits:
+            return times * _exp2(a * _polynomial(LOG_TAIL, a), self._scale - 1)
         center, *coefficients = MILLS_RATIO[a.dtype.name]
         v = 4 / (a + 4)
         ratio = v * (0.5 + (1 - v) * _polynomial(coefficients, (1 - center) - v))
-        return (times * gaussian) * ratio, gaussian * INVERSE_SQRT_2_PI
-
-    def _exp(self, x: Tensor, shift: int) -> Tensor:
-        """2^(x + shift), which must be a normal number. Knowing that, this beats `tf.exp`."""
-        integers, bias, fraction_bits = (
-            (tf.int32, 127, 23) if x.dtype == tf.float32 else (tf.int64, 1023, 52)
-        )
-        whole = tf.floor(x)
-        exponent = tf.cast(tf.cast(whole, tf.int32), integers) + (bias + shift)
-        power = tf.bitcast(exponent * (1 << fraction_bits), x.dtype, name="power_of_two")
-        return power * _polynomial(EXP2[x.dtype.name], x - whole)
+        return (times * self._gaussian(a)) * ratio
 
 
-class _SixteenBitsOnGpu(XlaForm):
-    """A GPU has an instruction for the exponential, and 16-bit results can spare what it loses."""
+def _exp2(x: Tensor, shift: int, short: bool = False) -> Tensor:
+    """2^(x + shift), which must be a normal number.
 
-    _rate = 1.0
-
-    def narrow(self, result: Tensor, dtype: tf.DType) -> Tensor:
-        """XLA would skip a bare cast for a float32 reader, and store twice the bytes."""
-        return -tf.cast(-result, dtype)
-
-    def _exp(self, x: Tensor, shift: int) -> Tensor:
-        return tf.exp(x + shift * math.log(2))
-
-
-def xla_form(form: Form, dtype: tf.DType) -> XlaForm:
-    """Both kinds are right on any device. A graph does not yet know the one that will run it."""
-    return _SixteenBitsOnGpu(form) if dtype.size == 2 and has_gpu() else XlaForm(form)
-
-
-def _clamped_abs(x: Tensor, limit: float) -> Tensor:
-    # A process without tf_gelu differentiates these ops, and tf.abs would give it 0 at 0.
-    return at_most(tf.where(x < 0, -x, x), limit)
-
-
-def _scale_exponent(x: Tensor) -> int:
-    return 64 if x.dtype == tf.float32 else 256
+    Knowing that, this beats `tf.exp` on a CPU. On a GPU it has the same error as on a CPU.
+    """
+    integers, bias, fraction_bits = (
+        (tf.int32, 127, 23) if x.dtype == tf.float32 else (tf.int64, 1023, 52)
+    )
+    whole = tf.math.rint(x)  # tf.floor takes twenty times as long to compile
+    # This sum has the exponent in its lowest bits, and the product shifts all others out.
+    exponent = tf.bitcast(whole + (2.0**fraction_bits + bias + shift), integers, name="low_bits")
+    power = tf.bitcast(exponent * (1 << fraction_bits), x.dtype, name="power_of_two")
+    return power * _polynomial(SHORT_EXP2 if short else EXP2[x.dtype.name], x - whole)
 
 
 def _polynomial(coefficients: list[float], t: Tensor) -> Tensor:

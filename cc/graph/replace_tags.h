@@ -51,7 +51,7 @@ inline absl::Status ReplaceTags(Graph* graph, const PassOptions& options, bool f
   return ForEachNode(graph, [&](Node* node) {
     const std::optional<Tag> tag = ReadTag(node);
     const tensorflow::Device* device = tag ? LocalDevice(*node, options) : nullptr;
-    if (!device || (tag->for_xla && AutoClusters(*device, options)) || !HasKernels(*device)) {
+    if (!device || AutoClusters(*device, options) || !HasKernels(*device)) {
       return absl::OkStatus();
     }
     const std::optional<Nodes> stock_ops = StockOps(*tag);

@@ -16,14 +16,12 @@ namespace tf_gelu::graph {
 
 inline constexpr char kOpAttribute[] = "_tf_gelu_op";
 inline constexpr char kFormAttribute[] = "_tf_gelu_form";
-inline constexpr char kForXlaAttribute[] = "_tf_gelu_for_xla";
 inline constexpr char kDoNotRemoveAttribute[] = "_grappler_do_not_remove";
 
 struct Tag {
   Node* node;
   std::string op;
   std::string form;
-  bool for_xla = false;  // the stock ops are the formulas meant for XLA
   std::vector<Output> results;
   std::vector<Output> operands;
 };
@@ -46,7 +44,6 @@ inline std::optional<Tag> ReadTag(Node* node) {
     if (type != node->input_type(0) || !Find<Type>(kDataTypes, type)) return std::nullopt;
     (i < results ? tag.results : tag.operands).push_back(Input(node, i));
   }
-  TryGetNodeAttr(node->attrs(), kForXlaAttribute, &tag.for_xla);
   return tag;
 }
 

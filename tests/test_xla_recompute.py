@@ -1,0 +1,197 @@
+"""Under XLA the backward pass computes GELU's output again, and all else works as before."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_gelu
+from tests.helpers import normal, python
+
+pytestmark = pytest.mark.usefixtures("device")
+X, W, B = normal(6, 4, scale=1), normal(4, 4, seed=1, scale=0.5), normal(4, seed=2)
+
+
+def dropout(y):
+    return tf.nn.experimental.stateless_dropout(y, 0.25, [1, 2])
+
+
+# Each is a block, given a GELU and the weights.
+BLOCKS = {
+    "plain": lambda gelu, x, w: gelu(x @ w + B) @ w,
+    "reshaped": lambda gelu, x, w: tf.tensordot(gelu(tf.reshape(x, [2, 3, 4])), w, 1),
+    "gated": lambda gelu, x, w: (gelu(x @ w) * tf.sin(x)) @ w,
+    "dropout": lambda gelu, x, w: dropout(gelu(x @ w) * tf.sin(x)) @ w,
+    "two readers": lambda gelu, x, w: (y := gelu(x)) @ w + tf.sin(y @ (2 * w)),
+}
+
+
+def gradients(block, gelu, x, w):
+    with tf.GradientTape() as tape:
+        tape.watch([x, w])
+        loss = tf.reduce_sum(tf.sin(tf.cast(block(gelu, x, w), tf.float32)))
+    return tape.gradient(loss, [x, w], unconnected_gradients="zero")
+
+
+def compiled(function):
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
+def assert_as_stock(program, *arguments):
+    ours, stock = (compiled(program)(gelu, *arguments) for gelu in (tf_gelu.gelu, tf.nn.gelu))
+    for got, expected in zip(*map(tf.nest.flatten, (ours, stock)), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
+
+
+def forward_tags(step):
+    graph = compiled(step).get_concrete_function(tf_gelu.gelu, X, W).graph
+    tags = (op for op in graph.get_operations() if op.type == "IdentityN")
+    return [op for op in tags if not op.get_attr("_tf_gelu_op").endswith(b"Grad")]
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_the_gradients_are_stocks_and_do_not_read_the_first_output(name):
+    def step(gelu, x, w):
+        return gradients(BLOCKS[name], gelu, x, w)
+
+    assert_as_stock(step, X, W)
+    first, *copies = forward_tags(step)
+    readers = {op.name for op in first.outputs[0].consumers() if op.type != "Shape"}
+    assert copies
+    assert not [reader for reader in readers if "gradient" in reader]
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda gelu, x, w: gelu(x) @ W,  # a frozen layer
+        lambda gelu, x, w: tf.sin(y := gelu(x)) + y @ w,  # the upstream gradient needs y
+    ],
+)
+def test_nothing_is_recomputed_where_it_would_free_nothing(block):
+    def step(gelu, x, w):
+        return gradients(block, gelu, x, w + 0)
+
+    assert_as_stock(step, X, W)
+    assert len(forward_tags(step)) == 1
+
+
+def test_a_weight_gradient_does_not_wait_for_state_that_comes_after_it():
+    def step(gelu, x, w):
+        y = gelu(x)
+        dw, dy = tf.gradients(tf.sin(y @ w), [w, y])
+        return dw, tf.gradients(y, x, dy * tf.random.uniform([]))
+
+    assert len(forward_tags(step)) == 1
+
+
+def test_two_gelus_that_gate_each_other_make_no_cycle():
+    def block(gelu, x, w):
+        return (gelu(x @ w) * gelu(tf.cos(x))) @ w
+
+    assert_as_stock(lambda gelu, x, w: gradients(block, gelu, x, w), X, W)
+
+
+def penalty(name, gelu, x, w):
+    return sum(tf.reduce_sum(g * g) for g in gradients(BLOCKS[name], gelu, x, w))
+
+
+@pytest.mark.parametrize("name", ["plain", "gated"])
+@pytest.mark.parametrize("how", ["tape", "tf.gradients", "forward mode", "vectorized", "jacobian"])
+def test_derivatives_of_a_step(name, how):
+    def program(gelu, x, w):
+        if how == "tape":
+            return gradients(lambda *operands: penalty(name, *operands) / 100, gelu, x, w)
+        if how == "tf.gradients":
+            return tf.gradients(penalty(name, gelu, x, w), [x, w])
+        if how == "forward mode":
+            with tf.autodiff.ForwardAccumulator(w, w) as accumulator:
+                result = gradients(BLOCKS[name], gelu, x, w)
+            return accumulator.jvp(result)
+        if how == "vectorized":
+            return tf.vectorized_map(
+                lambda row: gradients(BLOCKS[name], gelu, row, w),
+                x[:, None],
+                fallback_to_while_loop=False,
+            )
+        with tf.GradientTape() as tape:
+            tape.watch(w)
+            _, dw = gradients(BLOCKS[name], gelu, x, w)
+        return tape.jacobian(dw, w)
+
+    assert_as_stock(program, X, W)
+
+
+def test_a_size_that_is_known_only_at_run_time():
+    def block(gelu, x, w):
+        return gelu(tf.boolean_mask(x, x[:, 0] > 0) @ w) @ w
+
+    assert_as_stock(lambda gelu, x, w: gradients(block, gelu, x, w)[1], X, W)
+
+
+def test_an_empty_batch():
+    dx, dw = compiled(gradients)(BLOCKS["plain"], tf_gelu.gelu, X[:0], W)
+    assert dx.shape == (0, 4)
+    np.testing.assert_array_equal(dw, 0)
+
+
+def test_loss_scaling_skips_a_step_that_overflows():
+    dense = [tf.keras.layers.Dense(4, f, dtype="mixed_float16") for f in (tf_gelu.gelu, None)]
+    model = tf.keras.Sequential([tf.keras.Input((4,)), *dense])
+    optimizer = tf.keras.optimizers.LossScaleOptimizer(tf.keras.optimizers.SGD(), 2.0**20)
+    model.compile(optimizer, "mse", jit_compile=True)
+    before = model.get_weights()[0]
+    model.fit(X, X, verbose=0)
+    np.testing.assert_array_equal(model.get_weights()[0], before)
+    losses = model.fit(X, X, epochs=20, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
+
+
+def test_a_graph_that_was_traced_under_xla_runs_without_it():
+    step = tf.function(lambda x, w: gradients(BLOCKS["gated"], tf_gelu.gelu, x, w))
+    expected = compiled(lambda x, w: step(x, w))(X, W)
+    np.testing.assert_allclose(step(X, W)[1], expected[1], rtol=1e-4)
+    assert step.experimental_get_tracing_count() == 1
+
+
+def test_a_saved_step_runs_and_trains_without_tf_gelu(tmp_path):
+    def traced(gelu):
+        def step(x, w):
+            narrow = (tf.cast(operand, tf.float16) for operand in (x, w))
+            _, dw = gradients(BLOCKS["two readers"], gelu, *narrow)
+            return penalty("gated", gelu, x, w) + tf.reduce_sum(tf.cast(dw, tf.float32))
+
+        return compiled(step).get_concrete_function(X, W)
+
+    module = tf.Module()
+    module.ours, module.stock = traced(tf_gelu.gelu), traced(tf.nn.gelu)
+    module.x, module.w = tf.Variable(X), tf.Variable(W)
+    tf.saved_model.save(module, str(tmp_path), signatures={})
+    python(
+        """
+        import sys, numpy as np, tensorflow as tf
+        model, results = tf.saved_model.load(sys.argv[1]), []
+        for step in model.ours, model.stock:
+            with tf.GradientTape() as tape:
+                loss = step(model.x + 0, model.w + 0)
+            results.append(np.append(loss, tape.gradient(loss, model.w)))
+        np.testing.assert_allclose(*results, rtol=0, atol=1e-3 * np.abs(results[1]).max())
+        """,
+        tmp_path,
+    )
+
+
+def test_the_peak_is_below_that_of_relu():
+    python(
+        """
+        from benchmarks import steps
+        steps.reserve_cpu_memory()
+        for gated, limit in (False, 0.8), (True, 0.9):
+            steps.MODELS["test"] = lambda: steps.blocks(4096, 32, 256, 6, gated)
+            work = {who: steps.step(who, "xla", "test", "float32") for who in ("ours", "relu")}
+            peaks = steps.peaks(work, "CPU:0")
+            assert peaks["ours"] <= limit * peaks["relu"], peaks
+        """,
+        TF_CPU_ALLOCATOR_USE_BFC="true",
+        TF_ENABLE_ONEDNN_OPTS="0",
+        CUDA_VISIBLE_DEVICES="",
+    )
