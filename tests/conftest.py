@@ -22,6 +22,13 @@ def seeded_weights():
     random.seed(0)  # Keras draws its initializers' seeds from this
 
 
+@pytest.fixture(autouse=True)
+def no_rewrite_fails(capfd):
+    """The pass looks for a cycle after each rewrite. If one fails, it only warns."""
+    yield
+    assert "because a rewrite failed" not in capfd.readouterr().err
+
+
 @pytest.fixture(params=["CPU", "GPU"] if GPUS else ["CPU"])
 def device(request):
     with tf.device(request.param):

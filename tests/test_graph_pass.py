@@ -16,7 +16,6 @@ from tests.helpers import (
     run_and_count,
 )
 from tests.test_random_graphs import v1_control_flow
-from tf_gelu import _tf_internals
 
 v1 = tf.compat.v1
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("grappler")]
@@ -127,7 +126,8 @@ def test_an_input_that_nothing_else_needs_becomes_the_output():
 def tagged(inputs, **attributes):
     outputs = tf.identity_n(inputs)
     for name, value in attributes.items():
-        _tf_internals.set_attr(outputs[0].op, f"_tf_gelu_{name}", value)
+        typed = {"b": value} if value is True else {"s": value.encode()}
+        outputs[0].op._set_attr(f"_tf_gelu_{name}", v1.AttrValue(**typed))
     return outputs
 
 

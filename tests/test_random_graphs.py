@@ -1,11 +1,14 @@
 """Random programs give the same values, gradients and order of effects with our GELU as with stock.
 
 Every effect appends a digit to one variable. In a Session nothing but control dependencies, which
-run through the activations, makes the effects happen and puts them in order.
+run through the activations, makes the effects happen and puts them in order. Where the number of rows
+is declared as unknown, some factors have three rows and others one.
 """
 
 import contextlib
+import os
 import random
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +22,7 @@ from tf_gelu._tf_internals import tracing_for_xla
 
 v1 = tf.compat.v1
 WIDTH = 4
+PATIENCE = 60  # seconds, after which a program counts as hung
 
 
 def stock_gelu(x, form):
@@ -41,11 +45,13 @@ class Program:
     def __init__(self, functions, seed, log, weights, bias):
         self.functions, self.random = functions, random.Random(seed)
         self.log, self.weights, self.bias = log, weights, bias
+        self.layers = []  # for each feed-forward step: x, gelu(x) and the next layer's weights
 
     def block(self, tensors, depth=0):
         """Appends some steps, which may read any earlier tensor. Each waits for the one before."""
         tensors = list(tensors)
         steps = [self.activation, self.activation, self.feed_forward, self.effect]
+        steps += [self.broadcast]
         # XLA cannot update a variable in a loop within a cond.
         steps += [self.cond, self.loop] * (depth < (1 if tracing_for_xla() else 2))
         for _ in range(self.random.randint(2, 4) if depth else 6):
@@ -78,10 +84,33 @@ class Program:
         with tf.control_dependencies(self.maybe_effect(tensors)):
             hidden = add(product, self.bias)
         y = self.functions.gelu(hidden, self.random.choice(["none", "tanh"]))
+        weights = tf.sin(self.weights)
+        self.layers.append((hidden, y, weights))
         if self.random.random() < 0.5:
             y = y * tf.sin(self.random.choice(tensors))
         shared = self.random.choice([None, None, hidden, y])
-        return y @ self.weights if shared is None else y @ self.weights + shared
+        return y @ weights if shared is None else y @ weights + shared
+
+    def broadcast(self, tensors, depth):
+        """A gate whose factors differ in shape, though TensorFlow's inference may not show it."""
+        x = self.random.choice(tensors)
+        row = x[: tf.shape(x)[0] // 3] if x.shape[0] is None else x[:1]
+
+        def after_cond():
+            return x, tf.cond(tf.reduce_sum(x * x) < 0, lambda: tf.sin(x), lambda: tf.sin(row))
+
+        def after_partition():
+            rows = tf.stop_gradient(
+                tf.concat([x, row], 0)
+            )  # Grappler breaks any product's gradient
+            return tf.dynamic_partition(rows, [0, 0, 0, 1], 2)
+
+        pairs = [lambda: (x, row), lambda: (x, tf.reduce_mean(x))]
+        pairs += [after_cond, after_cond, after_partition] * (
+            x.shape[0] is None and not tracing_for_xla()
+        )
+        gate, value = self.random.sample(self.random.choice(pairs)(), 2)
+        return tf.ensure_shape(self.functions.gelu(gate, "none") * value + x, x.shape)
 
     def maybe_effect(self, tensors):
         with tf.control_dependencies(tensors[-1:]):
@@ -112,7 +141,7 @@ class Program:
         body = self.nested(depth)
         return tf.while_loop(
             lambda i, _: i < 2,
-            lambda i, y: (i + 1, tf.sin(body([*tensors, y]))),
+            lambda i, y: (i + 1, tf.sin(y + body([*tensors, y]))),
             (0, tensors[-1]),
             parallel_iterations=1,
             maximum_iterations=2,  # XLA needs it for the gradient
@@ -124,27 +153,81 @@ def inputs():
     return [normal(*s, dtype="float64", seed=i, scale=0.5).numpy() for i, s in enumerate(shapes)]
 
 
+def declared(seed):
+    """The shapes of the inputs, which for half of the seeds leave the number of rows unknown."""
+    return [(random.Random(seed).choice([3, None]), WIDTH), (WIDTH, WIDTH), (WIDTH,)]
+
+
 def build(functions, seed, log, x, weights, bias):
-    y = Program(functions, seed, log, weights, bias).block([x])
+    program = Program(functions, seed, log, weights, bias)
+    y = program.block([x, program.feed_forward([x], 0)])
     gradients = tf.gradients(y, [x, weights, bias], unconnected_gradients="zero")
-    return [y, *gradients]
+    hidden, activated, _ = program.random.choice(program.layers)
+    upstream = program.random.choice([tf.reduce_sum(y), y[0], y[:1], y])
+    return [y, *gradients, *tf.gradients(activated, hidden, upstream)]
 
 
-def in_function(functions, seed, **options):
-    log = tf.Variable(0, dtype=tf.int64)
-    step = tf.function(lambda *xs: build(functions, seed, log, *xs), autograph=False, **options)
+def build_in_two_steps(functions, seed, log, x, weights, bias):
+    """A weight's gradient, and a function that goes on from there given a factor."""
+    program = Program(functions, seed, log, weights, bias)
+    y = program.block([program.feed_forward([x], 0)])
+    hidden, activated, weights = program.layers[0]
+    dw, upstream = tf.gradients(y, [weights, activated])
+    return dw, lambda factor: [y, *tf.gradients(activated, hidden, upstream * factor)]
+
+
+def in_function(functions, seed, builder=build, **options):
+    log, signature = (
+        tf.Variable(0, dtype=tf.int64),
+        [tf.TensorSpec(s, "float64") for s in declared(seed)],
+    )
+    step = tf.function(
+        lambda *xs: builder(functions, seed, log, *xs), signature, autograph=False, **options
+    )
     return step(*inputs()), log.numpy()
 
 
-def in_session(functions, seed, **options):
-    config, values = v1.ConfigProto(operation_timeout_in_ms=60_000), inputs()
+def through_queues(functions, seed):
+    """Another thread gives the factor only once it has the weight's gradient."""
+    sent, received = (tf.queue.FIFOQueue(1, tf.float64, [()]) for _ in range(2))
+
+    def builder(*arguments):
+        dw, finish = build_in_two_steps(*arguments)
+        sent.enqueue(tf.reduce_sum(dw))
+        return finish(received.dequeue())
+
+    answer = threading.Thread(target=lambda: received.enqueue(sent.dequeue()), daemon=True)
+    answer.start()
+    give_up = threading.Timer(PATIENCE, received.close)
+    give_up.start()
+    try:
+        return in_function(functions, seed, builder)
+    finally:
+        give_up.cancel()
+
+
+def whole_run(session, feeds, *arguments):
+    return session.run(build(*arguments, *feeds), feeds)
+
+
+def partial_run(session, feeds, *arguments):
+    """The client feeds the factor only once it has the weight's gradient."""
+    dw, finish = build_in_two_steps(*arguments, *feeds)
+    results = finish(factor := v1.placeholder(tf.float64, []))
+    run = session.partial_run_setup([dw, *results], [*feeds, factor])
+    return session.partial_run(run, results, {factor: session.partial_run(run, dw, feeds).sum()})
+
+
+def in_session(functions, seed, run=whole_run, **options):
+    config = v1.ConfigProto(operation_timeout_in_ms=1000 * PATIENCE)
     config.graph_options.rewrite_options.MergeFrom(RewriterConfig(**options))
+    values = inputs()
     with tf.Graph().as_default(), v1.Session(config=config) as session:
         log = tf.Variable(0, dtype=tf.int64)
-        feeds = [v1.placeholder(tf.float64, value.shape) for value in values]
-        results = build(functions, seed, log, *feeds)
+        feeds = [v1.placeholder(tf.float64, shape) for shape in declared(seed)]
         session.run(log.initializer)
-        return session.run(results, dict(zip(feeds, values, strict=True))), session.run(log)
+        results = run(session, dict(zip(feeds, values, strict=True)), functions, seed, log)
+        return results, session.run(log)
 
 
 @contextlib.contextmanager
@@ -159,7 +242,9 @@ def v1_control_flow():
 RUNNERS = {
     "function": in_function,
     "xla": lambda *case: in_function(*case, jit_compile=True),
+    "queues": through_queues,
     "session": in_session,
+    "partial run": lambda *case: in_session(*case, partial_run),
     "v1": v1_control_flow()(in_session),
     "v1 without Grappler": v1_control_flow()(
         lambda *case: in_session(*case, disable_meta_optimizer=True)
@@ -171,7 +256,7 @@ RUNNERS = {
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(int(os.getenv("TF_GELU_TEST_SEEDS", "4"))))
 def test_same_as_stock(runner, seed, has_kernels):
     seed = f"{runner} {seed}"
     with tf.device("CPU"), tf_gelu.count_kernels() as counts:

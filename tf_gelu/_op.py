@@ -17,6 +17,7 @@ from tf_gelu._forms import FORMS, Form, widen
 from tf_gelu._products import follows_product
 from tf_gelu._recompute import recompute
 from tf_gelu._runtime import EagerRoute, eager_route, gpu_lacks_kernels
+from tf_gelu._shapes import broadcast_like
 from tf_gelu._xla_forms import XlaForm
 
 Tensors = Sequence[Tensor]
@@ -79,7 +80,7 @@ class Op(abc.ABC):
         upstream: Sequence[Tensor | tf.IndexedSlices],
     ) -> list[Tensor]:
         """The gradient of a call whose first result, if it was traced, is `y`."""
-        upstream = list(map(tf.convert_to_tensor, upstream))
+        upstream = list(map(broadcast_like, upstream, self._shaped_like_results(operands)))
         if y is not None and not self.is_gradient and _tf_internals.tracing_for_xla():
             x, *others = operands
             with tf.name_scope(f"{self.name}Grad"):
@@ -91,10 +92,13 @@ class Op(abc.ABC):
         formula = self._xla_results if _tf_internals.tracing_for_xla() else self._plain_results
         return _tag.write(_tag.Tag(self.name, form), formula(form, operands), operands)
 
+    def _shaped_like_results(self, operands: Tensors) -> Tensors:
+        """A gradient op has one result for each operand after the upstream gradient."""
+        return operands[1:] if self.is_gradient else operands[:1]
+
     def _xla_results(self, form: str, operands: Tensors) -> Tensors:
         results = _xla_function(self, form, operands[0].dtype)(*operands)
-        # A gradient op has one result for each operand after the upstream gradient.
-        for result, operand in zip(results, operands[self.is_gradient :], strict=False):
+        for result, operand in zip(results, self._shaped_like_results(operands), strict=True):
             result.set_shape(operand.shape)
         return list(results)
 

@@ -12,6 +12,7 @@ from tensorflow import Operation, Tensor
 
 from tf_gelu import _tag
 from tf_gelu._barrier import barrier, ones_after
+from tf_gelu._switches import disabled
 from tf_gelu._tf_internals import (
     position,
     set_input,
@@ -38,7 +39,7 @@ def recompute(
     if should_record_backprop([y]) or any(op.endswith("Grad") for op in tagged):
         return x  # higher derivatives are faster if they do share those steps
     readers, cheap = _late_readers(y)
-    if not readers or not _can_wait(readers, upstream):
+    if "recompute" in disabled() or not readers or not _can_wait(readers, upstream):
         return x * ones_after(tf.zeros([], x.dtype))[0]
 
     # A gated unit reads y for one gradient, and y times the gate for another. XLA makes one loop

@@ -9,11 +9,16 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 
+def broadcast_like(x: Tensor | tf.IndexedSlices, like: Tensor) -> Tensor:
+    x = tf.convert_to_tensor(x)
+    if x.shape == like.shape and x.shape.is_fully_defined():
+        return x
+    return tf.broadcast_to(x, tf.shape(like, tf.int64))
+
+
 def same_shape(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Each tensor can be broadcast to the shape of the other only if the two shapes are equal."""
-    if a.shape.is_fully_defined() and a.shape == b.shape:
-        return a, b
-    return tf.broadcast_to(a, tf.shape(b, tf.int64)), tf.broadcast_to(b, tf.shape(a, tf.int64))
+    return broadcast_like(a, b), broadcast_like(b, a)
 
 
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:

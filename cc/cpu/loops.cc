@@ -48,6 +48,7 @@ struct Arrays {
   // Computes the whole blocks of V::kCount elements, a chunk at a time.
   __attribute__((flatten, noinline)) static void Blocks(const Call call) {
     Method::FillTables();
+    const bool summing = call.sums_bias();
     typename Method::Scratch scratch;
     for (int64_t chunk = 0; chunk + V::kCount <= call.count; chunk += kChunkSize) {
       const int blocks = std::min<int64_t>(kChunkSize, call.count - chunk) / V::kCount;
@@ -65,7 +66,7 @@ struct Arrays {
         for (int k = 0; k < E::kOutputs; ++k) {
           StoreBlock<E::kType, kAnyOrder>(out.at[k], call.out[k] + first * kBytes);
         }
-        if constexpr (E::kBiasGradient) AddTo(call.sums + first, out.at[0]);
+        if (E::kBiasGradient && summing) AddTo(call.sums + first, out.at[0]);
       }
     }
   }
@@ -99,7 +100,7 @@ struct Arrays {
     for (int k = 0; k < E::kOutputs; ++k) {
       memcpy(call.out[k] + done * kBytes, copies[k], rest * kBytes);
     }
-    if constexpr (E::kBiasGradient) {
+    if (E::kBiasGradient && call.sums_bias()) {
       for (int i = 0; i < rest; ++i) call.sums[done + i] += sums[i];
     }
   }

@@ -49,7 +49,7 @@ void RunTask(const Call& call, const Grid& grid, Loop* loop, int64_t task) {
 
   Call segment = call;
   if (op.bias) segment.in[op.inputs] += offset * call.element_bytes();
-  if (op.bias_gradient) {
+  if (call.sums_bias()) {
     segment.sums += band * grid.width + offset;
     std::fill_n(segment.sums, size, 0.0);
   }
@@ -71,7 +71,7 @@ void FinishSums(const Call& call) {
 }  // namespace
 
 int64_t SumCount(const Call& call) {
-  if (!call.signature().bias_gradient || call.count == 0) return 0;
+  if (!call.sums_bias() || call.count == 0) return 0;
   const Grid grid(call);
   return grid.bands * grid.width;
 }
@@ -81,7 +81,7 @@ void Run(const Call& given, Loop* loop, const ParallelFor& parallel_for) {
   const Signature& op = call.signature();
   const int64_t bias_bytes = call.columns * call.element_bytes();
   if (call.count == 0) {
-    if (op.bias_gradient) std::fill_n(call.out[1], bias_bytes, 0);
+    if (call.sums_bias()) std::fill_n(call.out[1], bias_bytes, 0);
     return;
   }
 
@@ -100,7 +100,7 @@ void Run(const Call& given, Loop* loop, const ParallelFor& parallel_for) {
   } else {
     parallel_for(grid.bands * grid.segments, task);
   }
-  if (op.bias_gradient) FinishSums(call);
+  if (call.sums_bias()) FinishSums(call);
 }
 
 }  // namespace tf_gelu::cpu

@@ -59,6 +59,7 @@ struct MapThread {
     }
 
     if constexpr (E::kBiasGradient) {
+      if (!call.out[1]) return;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) call.sums[thread * kWidth + i] = sums[i];
     }
@@ -129,12 +130,12 @@ inline int64_t MapThreads(const Call& call, int width) {
   const int64_t threads = CeilDivide(call.count / width, kPacksInFlight);
   if (!call.signature().bias || threads == 0) return threads;
   const int64_t row = call.columns / width;
-  const int64_t most = call.signature().bias_gradient ? kSummingThreads : threads;
+  const int64_t most = call.sums_bias() ? kSummingThreads : threads;
   return row * CeilDivide(std::min(threads, most), row);
 }
 
 inline int64_t PartialSums(const Call& call) {
-  return call.signature().bias_gradient ? MapThreads(call, Width(call)) * Width(call) : 0;
+  return call.sums_bias() ? MapThreads(call, Width(call)) * Width(call) : 0;
 }
 
 // Calls launch(work) for each grid in turn, which must run work(i) for every i below work.threads.
@@ -148,7 +149,7 @@ void ForEachGrid(const Call& call, Launch launch) {
     if (packed > 0) launch(MapThread<E, kWidth>{call, MapThreads(call, kWidth)});
     if (rest.count > 0) launch(MapThread<E, 1>{rest, MapThreads(rest, 1)});
 
-    if (!E::kBiasGradient || call.columns == 0) return;
+    if (!E::kBiasGradient || !call.sums_bias() || call.columns == 0) return;
     int64_t rows = PartialSums(call) / call.columns;
     do {
       const int64_t fewer = std::max<int64_t>(1, CeilDivide(rows, kRowsPerSum));

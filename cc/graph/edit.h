@@ -1,71 +1,17 @@
-// Reading and changing a graph, for all rewrites.
+// Changing a graph, for all rewrites.
 //
 // A rewrite must keep every ordering, side effect and deadness of the graph. (A node is dead in the
 // branch of a condition that is not taken, and so is any node that has a dead input.) So a new
 // node gets the control edges of all the nodes that it stands for.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
-#include "tensorflow/core/graph/graph.h"
+#include "cc/graph/match.h"
 #include "tensorflow/core/graph/node_builder.h"
 
 namespace tf_gelu::graph {
 
-using tensorflow::Edge;
-using tensorflow::Graph;
-using tensorflow::Node;
 using tensorflow::NodeBuilder;
-using Nodes = std::vector<Node*>;
-
-// One output of a node, which is to say a tensor.
-struct Output {
-  Node* node;
-  int index = 0;
-
-  bool operator==(const Output& other) const { return node == other.node && index == other.index; }
-  bool operator!=(const Output& other) const { return !(*this == other); }
-};
-
-inline Output Input(const Node* node, int index) {
-  tensorflow::OutputTensor input;
-  node->input_tensor(index, &input).IgnoreError();  // a valid graph has an edge for every input
-  return {input.node, input.index};
-}
-
-inline std::vector<Output> Inputs(const Node* node) {
-  std::vector<Output> inputs;
-  for (int i = 0; i < node->num_inputs(); ++i) inputs.push_back(Input(node, i));
-  return inputs;
-}
-
-// A control edge other than those from the graph's source and to its sink.
-inline bool IsControlDependency(const Edge* edge) {
-  return edge->IsControlEdge() && edge->src()->IsOp() && edge->dst()->IsOp();
-}
-
-// The edges that read a tensor.
-inline std::vector<const Edge*> Uses(Output tensor) {
-  std::vector<const Edge*> uses;
-  for (const Edge* edge : tensor.node->out_edges()) {
-    if (edge->src_output() == tensor.index) uses.push_back(edge);
-  }
-  return uses;
-}
-
-// Calls visit(node) for the nodes that the graph has now. It may add and remove nodes.
-template <class Visitor>
-absl::Status ForEachNode(Graph* graph, Visitor visit) {
-  for (int id = 0, end = graph->num_node_ids(); id < end; ++id) {
-    Node* node = graph->FindNodeId(id);
-    if (!node || !node->IsOp()) continue;
-    if (absl::Status status = visit(node); !status.ok()) return status;
-  }
-  return absl::OkStatus();
-}
 
 // A new name. TensorFlow numbers its own nodes in the same way but by other counters, so the prefix
 // must not be the name of a node.
@@ -74,25 +20,31 @@ inline std::string NameAfter(Graph* graph, const Node* node) {
 }
 
 // Adds a node on the device of `beside`.
-inline absl::StatusOr<Node*> AddNode(Graph* graph, NodeBuilder builder,
-                                     const std::vector<Output>& inputs, const Node* beside) {
+inline Node* AddNode(Graph* graph, NodeBuilder builder, const std::vector<Output>& inputs,
+                     const Node* beside) {
   for (const Output& input : inputs) builder.Input(input.node, input.index);
-  return builder.Device(beside->requested_device())
-      .AssignedDevice(beside->assigned_device_name())
-      .Finalize(graph);
+  builder.Device(beside->requested_device()).AssignedDevice(beside->assigned_device_name());
+  Node* node = nullptr;
+  Require(builder.Finalize(graph, &node));
+  return node;
 }
 
-// Adds one of our ops, by default with the name of `beside`, which it is about to replace.
-inline absl::StatusOr<Node*> AddOp(Graph* graph, const std::string& op, const std::string& form,
-                                   const std::vector<Output>& operands, const Node* beside,
-                                   const std::string& name = "") {
-  NodeBuilder builder(name.empty() ? beside->name() : name, op);
-  return AddNode(graph, builder.Attr("approximate", form), operands, beside);
+// Adds one of our ops, with the name of the node that it is about to replace.
+inline Node* AddOp(Graph* graph, const std::string& op, const std::string& form,
+                   const std::vector<Output>& operands, const Node* replaced) {
+  NodeBuilder builder(replaced->name(), op);
+  return AddNode(graph, builder.Attr("approximate", form), operands, replaced);
+}
+
+// Broadcasts a tensor to the shape of another. That copies nothing if they already agree.
+inline Output AddBroadcast(Graph* graph, Output tensor, Output like, const Node* beside) {
+  NodeBuilder shape(NameAfter(graph, beside), "Shape");
+  Node* target = AddNode(graph, shape.Attr("out_type", tensorflow::DT_INT64), {like}, beside);
+  return {AddNode(graph, {NameAfter(graph, beside), "BroadcastTo"}, {tensor, {target}}, beside)};
 }
 
 inline void SetInput(Graph* graph, Node* node, int index, Output to) {
-  // This fails only for a node of another graph.
-  graph->UpdateEdge(to.node, to.index, node, index).IgnoreError();
+  Require(graph->UpdateEdge(to.node, to.index, node, index));
 }
 
 inline void MoveUse(Graph* graph, const Edge* use, Output to) {
@@ -136,7 +88,7 @@ inline void Replace(Graph* graph, Node* original, Output successor) {
 inline void WaitFor(Graph* graph, Output tensor, Node* node) {
   if (tensor.node->IsSwitch()) {  // a control edge could not tell its two branches apart
     const NodeBuilder identity(NameAfter(graph, tensor.node), "Identity");
-    tensor.node = *AddNode(graph, identity, {tensor}, tensor.node);
+    tensor.node = AddNode(graph, identity, {tensor}, tensor.node);
   }
   graph->AddControlEdge(tensor.node, node);
 }
@@ -146,7 +98,7 @@ inline Node* AddConstant(Graph* graph, const tensorflow::TensorProto& value, Out
                          const Node* beside) {
   NodeBuilder builder(NameAfter(graph, beside), "Const");
   Node* constant =
-      *AddNode(graph, builder.Attr("dtype", value.dtype()).Attr("value", value), {}, beside);
+      AddNode(graph, builder.Attr("dtype", value.dtype()).Attr("value", value), {}, beside);
   WaitFor(graph, tensor, constant);
   return constant;
 }
@@ -159,7 +111,7 @@ inline void Bypass(Graph* graph, Node* original, std::vector<Output> tensors) {
     if (i > 0 && Uses({original, i}).empty()) continue;
     if (waits || tensors[i].node->IsSwitch()) {
       const NodeBuilder identity(NameAfter(graph, original), "Identity");
-      tensors[i] = {*AddNode(graph, identity, {tensors[i]}, original)};
+      tensors[i] = {AddNode(graph, identity, {tensors[i]}, original)};
       CopyControlInputs(graph, {original}, tensors[i].node);
     }
     MoveUses(graph, {original, i}, tensors[i]);
@@ -177,6 +129,29 @@ inline void RemoveKeepingShape(Graph* graph, Node* original, Output same_shape) 
   }
   MoveUses(graph, {original}, same_shape);
   graph->RemoveNode(original);
+}
+
+// One of our ops, and the nodes that it stands for.
+struct Fusion {
+  std::string op, form;
+  std::vector<Output> operands;
+  Nodes results;  // the op's outputs take their places, in order
+  Nodes inner;    // each comes after those that read it
+  Output shaped;  // a tensor with the shape of the inner nodes
+};
+
+// Finishes a fusion. An inner node stays if others still read its elements.
+inline Node* Fuse(Graph* graph, const Fusion& fusion) {
+  Node* op = AddOp(graph, fusion.op, fusion.form, fusion.operands, fusion.results[0]);
+  Nodes originals = fusion.results;
+  originals.insert(originals.end(), fusion.inner.begin(), fusion.inner.end());
+  CopyControlInputs(graph, originals, op);
+  for (size_t i = 0; i < fusion.results.size(); ++i)
+    Replace(graph, fusion.results[i], {op, int(i)});
+  for (Node* node : fusion.inner) {
+    if (ElementUses({node}).empty()) RemoveKeepingShape(graph, node, fusion.shaped);
+  }
+  return op;
 }
 
 // Removes those of `nodes` that nothing reads or waits for, or only others that it removes.

@@ -1,17 +1,82 @@
-// Small questions about nodes, which the rewrites match their patterns with.
+// Reading a graph: small questions about nodes, which the rewrites match their patterns with.
 #pragma once
 
 #include <initializer_list>
 #include <optional>
+#include <stdexcept>
+#include <string>
 #include <string_view>
+#include <vector>
 
-#include "cc/graph/edit.h"
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "cc/ops/attributes.h"
 #include "tensorflow/core/framework/tensor.h"
+#include "tensorflow/core/graph/graph.h"
 
 namespace tf_gelu::graph {
 
+using tensorflow::Edge;
+using tensorflow::Graph;
+using tensorflow::Node;
+using Nodes = std::vector<Node*>;
+
+// What a rewrite throws if TensorFlow refuses a step. Only pass.cc catches it, and restores the
+// graph.
+struct RewriteError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline void Require(const absl::Status& status) {
+  if (!status.ok()) throw RewriteError(status.ToString());
+}
+
+// One output of a node, which is to say a tensor.
+struct Output {
+  Node* node;
+  int index = 0;
+
+  bool operator==(const Output& other) const { return node == other.node && index == other.index; }
+  bool operator!=(const Output& other) const { return !(*this == other); }
+};
+
+inline Output Input(const Node* node, int index) {
+  tensorflow::OutputTensor input;
+  Require(node->input_tensor(index, &input));
+  return {input.node, input.index};
+}
+
+inline std::vector<Output> Inputs(const Node* node) {
+  std::vector<Output> inputs;
+  for (int i = 0; i < node->num_inputs(); ++i) inputs.push_back(Input(node, i));
+  return inputs;
+}
+
+// A control edge other than those from the graph's source and to its sink.
+inline bool IsControlDependency(const Edge* edge) {
+  return edge->IsControlEdge() && edge->src()->IsOp() && edge->dst()->IsOp();
+}
+
+// The edges that read a tensor.
+inline std::vector<const Edge*> Uses(Output tensor) {
+  std::vector<const Edge*> uses;
+  for (const Edge* edge : tensor.node->out_edges()) {
+    if (edge->src_output() == tensor.index) uses.push_back(edge);
+  }
+  return uses;
+}
+
 inline bool Is(const Node* node, std::initializer_list<std::string_view> ops) {
   return absl::c_linear_search(ops, node->type_string());
+}
+
+inline bool IsOurs(const Node* node) {
+  return Find<Op>(kSignatures, node->type_string()).has_value();
+}
+
+// One of ours whose first input is an upstream gradient.
+inline bool IsGradient(const Node* node) {
+  return IsOurs(node) && absl::EndsWith(node->type_string(), "Grad");
 }
 
 // The `approximate` of one of our ops.

@@ -1,70 +1,127 @@
 // The graph pass. TensorFlow runs it on every graph before Grappler, and again after it.
 //
 // The rewrites are headers, because each source file that includes TensorFlow takes long to
-// compile.
-#include "cc/graph/fuse_bias.h"
-#include "cc/graph/fuse_gate.h"
-#include "cc/graph/layout_hints.h"
-#include "cc/graph/recompute.h"
-#include "cc/graph/replace_tags.h"
-#include "cc/graph/sink_transposes.h"
-#include "tensorflow/core/graph/algorithm.h"
+// compile. TF_CPP_VMODULE=pass=1 logs each of their decisions.
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "cc/graph/rewrites/fuse_bias.h"
+#include "cc/graph/rewrites/fuse_gate.h"
+#include "cc/graph/rewrites/layout_hints.h"
+#include "cc/graph/rewrites/recompute.h"
+#include "cc/graph/rewrites/replace_tags.h"
+#include "cc/graph/rewrites/sink_transposes.h"
+#include "tensorflow/core/graph/validate.h"
 
 namespace tf_gelu::graph {
 namespace {
 
-bool IsOurs(const Node* node) { return Find<Op>(kSignatures, node->type_string()).has_value(); }
-
-bool IsReferenceVariable(const Node* node) {
-  return absl::c_any_of(node->output_types(), tensorflow::IsRefType);
+// Tries a rewrite on each node, after those that it reads. Returns whether that changed anything.
+template <class R>
+bool TryEverywhere(std::string_view name, Graph* graph, Facts& facts) {
+  std::vector<int> ids;
+  for (const Node* node : TopologicalOrder(*graph)) ids.push_back(node->id());
+  bool changed = false;
+  for (int id : ids) {
+    Node* node = graph->FindNodeId(id);  // null if an earlier match has removed it
+    if (!node || !R::Considers(node)) continue;
+    const absl::StatusOr<R> match = R::Match(facts, node);
+    VLOG(1) << "tf_gelu " << name << " at " << node->name() << ": "
+            << (match.ok() ? "yes" : "no, because ") << match.status().message();
+    if (match.ok()) match->Apply(graph, facts);
+    changed |= match.ok();
+  }
+  return changed;
 }
 
-class BeforeGrappler : public tensorflow::GraphOptimizationPass {
+enum class Stage { kBeforeGrappler, kAfterGrappler };
+
+struct Rewrite {
+  Stage stage;
+  std::string_view name;  // for the log and for TF_GELU_DISABLE; the steps of one rewrite share it
+  bool (*run)(std::string_view name, Graph*, Facts&);
+};
+
+constexpr Rewrite kRewrites[] = {
+    {Stage::kBeforeGrappler, "replace_tags", TryEverywhere<ReplaceTag>},
+    {Stage::kBeforeGrappler, "layout_hints", TryEverywhere<AddLayoutHint>},
+    {Stage::kAfterGrappler, "layout_hints", TryEverywhere<RemoveLayoutHint>},
+    // In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.
+    {Stage::kAfterGrappler, "replace_tags", TryEverywhere<ReplaceTag>},
+    {Stage::kAfterGrappler, "sink_transposes", TryEverywhere<CancelTransposes>},
+    {Stage::kAfterGrappler, "sink_transposes", TryEverywhere<SinkTransposes>},
+    {Stage::kAfterGrappler, "fuse_gate", TryEverywhere<FuseGate>},
+    {Stage::kAfterGrappler, "fuse_bias", TryEverywhere<FuseBias>},
+    {Stage::kAfterGrappler, "fuse_bias", TryEverywhere<FuseBiasGradient>},
+    {Stage::kAfterGrappler, "recompute", TryEverywhere<Recompute>},
+};
+
+using Names = std::set<std::string_view>;
+
+absl::StatusOr<Names> Disabled() {
+  const char* setting = std::getenv("TF_GELU_DISABLE");
+  const Names disabled =
+      absl::StrSplit(setting ? setting : "", absl::ByAnyChar(", "), absl::SkipEmpty());
+  Names known;
+  for (const Rewrite& rewrite : kRewrites) known.insert(rewrite.name);
+  for (std::string_view name : disabled) {
+    if (known.count(name)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "TF_GELU_DISABLE names '", name, "', but the rewrites are: ", absl::StrJoin(known, ", ")));
+  }
+  return disabled;
+}
+
+void RunRewrites(Stage stage, const Names& disabled, const PassOptions& options) {
+  Graph* graph = options.graph->get();
+  // A function lists its results. A Session says what it fetches only when it runs, unless it has
+  // been told to place the graph anew for each set of fetches.
+  const bool pruned = options.session_options &&
+                      options.session_options->config.graph_options().place_pruned_graph();
+  Facts facts(*graph, options,
+              stage == Stage::kAfterGrappler || options.is_function_graph || pruned);
+  if (stage == Stage::kBeforeGrappler) {
+    CopyArgumentShapes(graph, kShapesAttribute, kDeclaredShapesAttribute);
+  } else {
+    CopyArgumentShapes(graph, kDeclaredShapesAttribute, kShapesAttribute);
+  }
+  tensorflow::FixupSourceAndSinkEdges(graph);
+  for (const Rewrite& rewrite : kRewrites) {
+    if (rewrite.stage != stage || disabled.count(rewrite.name)) continue;
+    if (!rewrite.run(rewrite.name, graph, facts)) continue;
+    tensorflow::FixupSourceAndSinkEdges(graph);
+    Require(tensorflow::graph::ValidateGraphHasNoCycle(*graph));
+    facts.Forget();
+  }
+}
+
+// A graph is right without any rewrite. So if one fails, the graph runs as it came to this stage.
+template <Stage kStage>
+class Pass : public tensorflow::GraphOptimizationPass {
  public:
   absl::Status Run(const PassOptions& options) override {
     if (!options.graph || !options.device_set) return absl::OkStatus();
-    Graph* graph = options.graph->get();
-    // A function lists its results. A Session says what it fetches only when it runs, unless
-    // it has been told to place the graph anew for each set of fetches.
-    const bool pruned = options.session_options &&
-                        options.session_options->config.graph_options().place_pruned_graph();
-    absl::Status status = ReplaceTags(graph, options, options.is_function_graph || pruned);
-    if (absl::c_any_of(graph->op_nodes(), IsOurs)) {
-      AddLayoutHints(graph, options);
-      CopyArgumentShapes(graph, kShapesAttribute, kDeclaredShapesAttribute);
+    std::unique_ptr<Graph> original;
+    try {
+      if (kStage == Stage::kBeforeGrappler && options.flib_def) ProtectTags(options.flib_def);
+      const auto concerns_us = [](const Node* node) {
+        return IsOurs(node) || ReplaceTag::Considers(node);
+      };
+      if (absl::c_none_of((*options.graph)->op_nodes(), concerns_us)) return absl::OkStatus();
+      const absl::StatusOr<Names> disabled = Disabled();
+      if (!disabled.ok()) return disabled.status();
+      original = (*options.graph)->Clone();
+      RunRewrites(kStage, *disabled, options);
+    } catch (const RewriteError& error) {
+      LOG(WARNING) << "tf_gelu left a graph as it was, because a rewrite failed: " << error.what();
+      if (original) *options.graph = std::move(original);
     }
-    if (options.flib_def) status.Update(ProtectTags(options.flib_def));
-    tensorflow::FixupSourceAndSinkEdges(graph);
-    return status;
+    return absl::OkStatus();
   }
 };
 
-class AfterGrappler : public tensorflow::GraphOptimizationPass {
- public:
-  absl::Status Run(const PassOptions& options) override {
-    if (!options.graph || !options.device_set) return absl::OkStatus();
-    Graph* graph = options.graph->get();
-    Shapes shapes(*graph);
-    absl::Status status;
-    const auto finish = [&](const absl::Status& rewrite) {
-      status.Update(rewrite);
-      tensorflow::FixupSourceAndSinkEdges(graph);
-    };
-    finish(RemoveLayoutHints(graph));
-    // In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.
-    finish(ReplaceTags(graph, options, /*fetches_known=*/true));
-    if (absl::c_none_of(graph->op_nodes(), IsOurs)) return status;
-    CopyArgumentShapes(graph, kDeclaredShapesAttribute, kShapesAttribute);
-    finish(SinkTransposes(graph));
-    // The other rewrites read some tensors later than the graph did, and a reference variable of
-    // TensorFlow 1 may have changed in place by then.
-    if (absl::c_any_of(graph->op_nodes(), IsReferenceVariable)) return status;
-    finish(FuseGates(graph, shapes));
-    finish(FuseBiases(graph, shapes));
-    finish(Recomputation(graph).Run());
-    return status;
-  }
-};
+using BeforeGrappler = Pass<Stage::kBeforeGrappler>;
+using AfterGrappler = Pass<Stage::kAfterGrappler>;
 
 }  // namespace
 }  // namespace tf_gelu::graph

@@ -8,8 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cc/graph/edit.h"
-#include "cc/ops/attributes.h"
+#include "cc/graph/match.h"
 #include "tensorflow/core/framework/function.h"
 
 namespace tf_gelu::graph {
@@ -50,7 +49,7 @@ inline std::optional<Tag> ReadTag(Node* node) {
 // Stops Grappler from pruning the tags in the functions that a graph calls, since the pass sees
 // those only after Grappler. Files do not carry this mark: a process without tf_gelu must prune
 // tags before it can fuse GELU into a matrix product.
-inline absl::Status ProtectTags(tensorflow::FunctionLibraryDefinition* library) {
+inline void ProtectTags(tensorflow::FunctionLibraryDefinition* library) {
   const auto is_tag = [](const tensorflow::NodeDef& node) {
     return node.attr().contains(kOpAttribute);
   };
@@ -61,11 +60,9 @@ inline absl::Status ProtectTags(tensorflow::FunctionLibraryDefinition* library) 
       if (is_tag(node)) (*node.mutable_attr())[kDoNotRemoveAttribute].set_b(true);
     }
     const auto* traces = library->GetStackTraces(name);
-    const absl::Status status =
-        library->ReplaceFunction(name, function, traces ? *traces : tensorflow::StackTracesMap{});
-    if (!status.ok()) return status;
+    Require(
+        library->ReplaceFunction(name, function, traces ? *traces : tensorflow::StackTracesMap{}));
   }
-  return absl::OkStatus();
 }
 
 }  // namespace tf_gelu::graph

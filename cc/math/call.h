@@ -63,6 +63,8 @@ struct Call {
   double* sums = nullptr;  // scratch space for the partial sums of a bias gradient
 
   const Signature& signature() const { return kSignatures[static_cast<int>(op)]; }
+  // A bias gradient is left out if there is no array for it.
+  bool sums_bias() const { return signature().bias_gradient && out[signature().outputs]; }
   int element_bytes() const { return kTypeBytes[static_cast<int>(type)]; }
 
   // The same call on `size` elements from `begin`. A bias and its gradient stay where they are.

@@ -68,7 +68,7 @@ class GeluKernel : public tensorflow::OpKernel {
     Tensor sums;
     if (op.bias_gradient) {
       OP_REQUIRES_OK(context, context->allocate_output(1, {call.columns}, &output));
-      call.out[1] = Bytes(*output);
+      if (context->output_required(1)) call.out[1] = Bytes(*output);  // not for a frozen bias
       OP_REQUIRES_OK(
           context, context->allocate_temp(tensorflow::DT_DOUBLE, {Device::SumCount(call)}, &sums));
       call.sums = static_cast<double*>(sums.data());

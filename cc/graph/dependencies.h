@@ -1,9 +1,10 @@
-// Facts about a whole graph, each worked out once and only if a rewrite asks for it.
+// Which nodes come before which, and what each may have to wait for.
 #pragma once
+
+#include <memory>
 
 #include "absl/container/flat_hash_map.h"
 #include "cc/graph/match.h"
-#include "tensorflow/core/common_runtime/shape_refiner.h"
 #include "tensorflow/core/graph/algorithm.h"
 #include "tensorflow/core/graph/control_flow.h"
 
@@ -16,75 +17,6 @@ inline Nodes TopologicalOrder(const Graph& graph) {
                                   [](const Edge& edge) { return !edge.src()->IsNextIteration(); });
   return order;
 }
-
-// An unknown size is a negative number. Sizes that must be equal have the same one.
-using Shape = std::vector<int64_t>;
-
-// Grappler's layout optimizer overwrites the shapes of a function's arguments with those that it
-// has inferred. So the declared ones wait in an attribute of ours while Grappler runs.
-inline constexpr char kShapesAttribute[] = "_output_shapes";
-inline constexpr char kDeclaredShapesAttribute[] = "_tf_gelu_declared_shapes";
-
-inline void CopyArgumentShapes(Graph* graph, const char* from, const char* to) {
-  for (Node* node : graph->op_nodes()) {
-    if (!node->IsArg()) continue;
-    node->ClearAttr(to);
-    const tensorflow::AttrValue* shapes = node->attrs().Find(from);
-    if (shapes) node->AddAttr(to, tensorflow::AttrValue(*shapes));
-  }
-}
-
-// Static shapes. They go by node name, so a replacement inherits its original's.
-//
-// Each is inferred from the node's inputs alone. Grappler's own inference also reasons backward,
-// from branches that may never run, and so takes shapes for equal that need not be.
-class Shapes {
- public:
-  explicit Shapes(const Graph& graph) : graph_(graph) {}
-
-  // Empty for a scalar, and if the rank is unknown.
-  Shape Of(Output tensor) {
-    if (shapes_.empty()) Infer();
-    const std::vector<Shape>& outputs = shapes_[tensor.node->name()];
-    return size_t(tensor.index) < outputs.size() ? outputs[tensor.index] : Shape{};
-  }
-
-  bool Equal(Output a, Output b) {
-    const Shape shape = Of(a);
-    if (!shape.empty() && shape == Of(b)) return true;
-    // Inference loses track of sizes in the Reshape that ends a tensordot.
-    for (Output* tensor : {&a, &b}) {
-      if (Is(tensor->node, {"BiasAdd"})) *tensor = Input(tensor->node, 0);
-    }
-    return Is(a.node, {"Reshape"}) && Is(b.node, {"Reshape"}) &&
-           Input(a.node, 1) == Input(b.node, 1) && Equal(Input(a.node, 0), Input(b.node, 0));
-  }
-
- private:
-  void Infer() {
-    tensorflow::ShapeRefiner refiner(graph_.versions(), graph_.op_registry());
-    refiner.set_require_shape_inference_fns(false);
-    refiner.set_disable_constant_propagation(true);  // Grappler has folded what it can
-    absl::flat_hash_map<size_t, int64_t> unknown_sizes;
-    for (Node* node : TopologicalOrder(graph_)) {
-      if (!refiner.AddNode(node).ok()) continue;
-      auto* context = refiner.GetContext(node);
-      for (int output = 0; output < context->num_outputs(); ++output) {
-        Shape& shape = shapes_[node->name()].emplace_back();
-        for (int axis = 0; axis < context->Rank(context->output(output)); ++axis) {
-          const auto size = context->Dim(context->output(output), axis);
-          const int64_t next = -1 - int64_t(unknown_sizes.size());
-          shape.push_back(context->ValueKnown(size)
-                              ? context->Value(size)
-                              : unknown_sizes.emplace(size.Handle(), next).first->second);
-        }
-      }
-    }
-  }
-
-  const Graph& graph_;
-  absl::flat_hash_map<std::string, std::vector<Shape>> shapes_;
-};
 
 // Which nodes may depend on which. A loop counts as a single iteration, all of which comes before
 // any of the loop's results.
@@ -163,6 +95,69 @@ class NodeNumbers {
 
  private:
   std::vector<int> by_id_;
+};
+
+struct Depths : NodeNumbers {
+  explicit Depths(const Graph& graph) : NodeNumbers(Dependencies(graph).depths(), graph) {}
+};
+
+// For each node, the nodes before it that may take indefinitely long: feeds, queues and all else
+// that has state. Any other node finishes once its inputs are there.
+class Waits {
+ public:
+  explicit Waits(const Graph& graph) {
+    for (const Node* node : TopologicalOrder(graph)) Of(node);
+  }
+
+  // Whether `node` can be made to wait for `other`, because nothing new could then hold it up.
+  bool Covers(const Node* node, const Node* other) { return Contains(*Of(node), *Of(other)); }
+
+ private:
+  using Bits = std::vector<uint64_t>;
+  using Set = std::shared_ptr<const Bits>;  // most nodes share that of an input
+
+  // A Merge needs only one of its inputs and an Exit needs its whole loop, so both stand for
+  // whatever lies behind them.
+  static bool HidesItsInputs(const Node* node) { return node->IsMerge() || node->IsExit(); }
+
+  static bool MayBlock(const Node* node) {
+    const bool ready = node->IsArg() || Is(node, {"ReadVariableOp", "VarHandleOp"});
+    return HidesItsInputs(node) || (node->op_def().is_stateful() && !ready);
+  }
+
+  static bool Contains(const Bits& all, const Bits& some) {
+    for (size_t i = 0; i < some.size(); ++i) {
+      if (some[i] & ~(i < all.size() ? all[i] : 0)) return false;
+    }
+    return true;
+  }
+
+  static Set Union(const Set& a, const Set& b) {
+    if (a == b || Contains(*a, *b)) return a;
+    if (Contains(*b, *a)) return b;
+    Bits both = *a;
+    both.resize(std::max(a->size(), b->size()));
+    for (size_t i = 0; i < b->size(); ++i) both[i] |= (*b)[i];
+    return std::make_shared<Bits>(std::move(both));
+  }
+
+  // This also serves the nodes that a rewrite adds. No rewrite changes the set of an old node.
+  Set Of(const Node* node) {
+    if (const auto found = sets_.find(node->id()); found != sets_.end()) return found->second;
+    Bits own;
+    if (MayBlock(node)) {
+      own.resize(blockers_ / 64 + 1);
+      own.back() = uint64_t{1} << blockers_++ % 64;
+    }
+    Set set = std::make_shared<Bits>(std::move(own));
+    for (const Node* input : node->in_nodes()) {
+      if (!HidesItsInputs(node)) set = Union(Of(input), set);
+    }
+    return sets_[node->id()] = set;
+  }
+
+  absl::flat_hash_map<int, Set> sets_;
+  size_t blockers_ = 0;
 };
 
 }  // namespace tf_gelu::graph

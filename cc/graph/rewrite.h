@@ -1,0 +1,81 @@
+// What a rewrite is, and what it may ask about the graph.
+//
+// A rewrite is a struct that holds one match, with these three members:
+//
+//   static bool Considers(const Node* node);                   // the nodes that it starts from
+//   static absl::StatusOr<R> Match(Facts& facts, Node* node);  // changes nothing
+//   void Apply(Graph* graph, Facts& facts) const;              // cannot refuse
+//
+// Match acts on what it can prove from a short list of patterns. Otherwise it says why not.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <typeindex>
+
+#include "cc/graph/edit.h"
+#include "cc/graph/placement.h"
+#include "cc/graph/shapes.h"
+
+namespace tf_gelu::graph {
+
+inline absl::Status Refuse(std::string_view reason) {
+  return absl::FailedPreconditionError(reason);
+}
+
+// Facts about a whole graph, each worked out once and only if a rewrite asks for it.
+class Facts {
+ public:
+  Facts(const Graph& graph, const PassOptions& options, bool fetches_known)
+      : graph(graph), options(options), fetches_known(fetches_known) {}
+
+  const Graph& graph;
+  const PassOptions& options;
+  const bool fetches_known;  // otherwise a Session may yet fetch any node
+
+  // A fact is a class that is constructed from the graph, or from these facts.
+  template <class Fact>
+  Fact& Get() {
+    std::shared_ptr<void>& fact = facts_[typeid(Fact)];
+    if constexpr (std::is_constructible_v<Fact, const Graph&>) {
+      if (!fact) fact = std::make_shared<Fact>(graph);
+    } else {
+      if (!fact) fact = std::make_shared<Fact>(*this);
+    }
+    return *static_cast<Fact*>(fact.get());
+  }
+
+  // Called between rewrites. Only the shapes outlast a change of the graph.
+  void Forget() {
+    std::shared_ptr<void> shapes = facts_[typeid(Shapes)];
+    facts_ = {{typeid(Shapes), shapes}};
+  }
+
+ private:
+  std::map<std::type_index, std::shared_ptr<void>> facts_;
+};
+
+// Fused and recomputed ops read a tensor later than the graph did. That is sound only if nothing
+// writes into a tensor. A resource variable does not: it copies a buffer that others still hold.
+struct ReadingLater {
+  explicit ReadingLater(Facts& facts) {
+    for (const Node* node : facts.graph.op_nodes()) {
+      if (absl::c_any_of(node->output_types(), tensorflow::IsRefType)) {
+        status = Refuse("the graph has a reference variable, which changes in place");
+      }
+      Check(node->type_string());
+    }
+    if (!facts.options.flib_def) return;
+    for (const std::string& name : facts.options.flib_def->ListFunctionNames()) {
+      for (const auto& node : facts.options.flib_def->Find(name)->node_def()) Check(node.op());
+    }
+  }
+
+  void Check(const std::string& op) {
+    if (absl::StartsWith(op, "Inplace")) status = Refuse("the graph changes a tensor in place");
+  }
+
+  absl::Status status;
+};
+
+}  // namespace tf_gelu::graph
