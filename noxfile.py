@@ -1,6 +1,7 @@
 """Builds and tests in fresh environments. `nox -l` lists the sessions."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -74,15 +75,28 @@ def tests(session: nox.Session, tensorflow: str) -> None:
 
 
 @nox.session
-@nox.parametrize("route", ["bare", "git", "sdist", "uv", "unsupported"])
+@nox.parametrize("route", ["bare", "git", "sdist", "uv", "uv sync", "oldest"])
 def install(session: nox.Session, route: str) -> None:
-    """The other ways to install from source. `bare` and `uv` start with no TensorFlow."""
+    """The other ways to install from source. `bare` and `uv` start with no TensorFlow.
+
+    `uv sync` follows the recipe in docs/install.md. `oldest` is the oldest TensorFlow that works.
+    """
     session.env["TF_GELU_CUDA"] = os.environ.get("TF_GELU_CUDA", "0")
     session.install("pip", "uv", "build")
     if route == "bare":
         session.run("python", "-m", "pip", "install", "--quiet", "--no-compile", ".")
     elif route == "uv":
         session.run("python", "-m", "uv", "pip", "install", "--quiet", ".")
+    elif route == "uv sync":
+        (recipe,) = re.findall(
+            r"```toml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL
+        )
+        folder = Path(session.create_tmp()).resolve()
+        (folder / "pyproject.toml").write_text(recipe.replace("../tf_gelu", str(ROOT)))
+        sync = ["sync", "--quiet", "--active", "--inexact", "--refresh-package=tf_gelu"]
+        session.run("python", "-m", "uv", *sync, "--project", str(folder))
+        if any(line.startswith("tensorflow==") for line in installed_packages(session)):
+            session.error("`tensorflow` was written over the pinned TensorFlow")
     elif route == "git":
         install_tensorflow(session, VERSIONS[-2])
         install_beside_tensorflow(session, f"git+{ROOT.as_uri()}")
@@ -92,9 +106,9 @@ def install(session: nox.Session, route: str) -> None:
         session.run("python", "-m", "build", "--quiet", "--sdist", "--outdir", str(folder))
         install_beside_tensorflow(session, str(next(folder.glob(ARTEFACTS["sdist"]))))
     else:
-        install_tensorflow(session, "2.18")
+        install_tensorflow(session, "2.13")
         install_beside_tensorflow(session, ".")
-    train_outside_checkout(session, "stock-ops" if route == "unsupported" else "kernels")
+    train_outside_checkout(session, "stock-ops" if route == "oldest" else "kernels")
 
 
 @nox.session

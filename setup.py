@@ -4,6 +4,7 @@ Where that cannot be done, the package is installed without a library and runs o
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -50,6 +51,20 @@ def should_build_kernels() -> bool:
 WITH_KERNELS = should_build_kernels()
 
 
+def user_has_tensorflow() -> bool:
+    """Whether a TensorFlow was found that this build has not asked for itself.
+
+    An installer runs this file several times in one build environment. It adds what the first run
+    asks for, so that run leaves a note for the others.
+    """
+    note, this_build = ROOT / "build/asked-for-tensorflow", f"{os.getppid()} {setuptools.__file__}"
+    if not TENSORFLOW:
+        note.parent.mkdir(exist_ok=True)
+        with note.open("a") as file:
+            print(this_build, file=file)
+    return not (note.exists() and this_build in note.read_text().splitlines())
+
+
 class BuildLibrary(build_ext):
     def run(self) -> None:
         folder = (ROOT if self.editable_mode or self.inplace else Path(self.build_lib)) / "tf_gelu"
@@ -81,10 +96,7 @@ setuptools.setup(
     distclass=Distribution,
     cmdclass={"build_ext": BuildLibrary, "bdist_wheel": Wheel},
     setup_requires=[SUPPORTED_TENSORFLOW] if WITH_KERNELS and not TENSORFLOW else [],
-    # All TensorFlow distributions write to one folder, so requiring another would overwrite the
-    # user's. There is no version bound, since the package runs on stock ops under other versions.
-    install_requires=[
-        *CONFIG.DEPENDENCIES,
-        TENSORFLOW.distribution if TENSORFLOW else "tensorflow",
-    ],
+    # All TensorFlow distributions write to one folder, so requiring one could overwrite the user's,
+    # here or wherever pip's cache takes the wheel. The package runs on stock ops under any version.
+    install_requires=CONFIG.DEPENDENCIES + ([] if user_has_tensorflow() else ["tensorflow"]),
 )

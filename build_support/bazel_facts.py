@@ -21,7 +21,6 @@ def facts() -> dict[str, Any]:
         "cuda": dataclasses.asdict(cuda) if cuda else {},
         "compiler_versions": "".join(map(toolchain.compiler_versions, compilers)),
         "tensorflow": tensorflow.folder,
-        "tensorflow_distribution": tensorflow.distribution,
         "tensorflow_flags": tensorflow.flags,
         "library": tensorflow.library,
         "wheel": wheel.FILE_NAME,

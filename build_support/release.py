@@ -60,7 +60,7 @@ def main() -> None:
     shutil.rmtree(DIST, ignore_errors=True)
 
     use_manylinux_compilers()
-    wheel.pack(WORK, "tensorflow", list(map(build_library, CONFIG.TENSORFLOW_VERSIONS)))
+    wheel.pack(WORK, list(map(build_library, CONFIG.TENSORFLOW_VERSIONS)), ["tensorflow"])
     # auditwheel refuses a wheel that needs more than PLATFORM has, and otherwise tags it.
     repair = ["auditwheel", "repair", "--plat", PLATFORM, "--only-plat", "--wheel-dir", str(DIST)]
     run([*repair, "--exclude", "libtensorflow_framework.so.2", WORK / wheel.FILE_NAME])

@@ -54,8 +54,7 @@ link = rule(
 
 def _wheel(ctx):
     output = ctx.actions.declare_file(FACTS["wheel"])
-    command = [FACTS["python"], "-B", "-m", "build_support.wheel", output.dirname]
-    command += [FACTS["tensorflow_distribution"], ctx.file.library.path]
+    command = [FACTS["python"], "-B", "-m", "build_support.wheel", output.dirname, ctx.file.library.path]
     inputs = [ctx.file.library] + ctx.files.srcs
     return _run(ctx, "Wheel", command, inputs, output, {"PYTHONPATH": _root(ctx)})
 

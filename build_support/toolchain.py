@@ -45,10 +45,14 @@ def find_cxx() -> list[str]:
     )
 
 
+def programs(command: list[str]) -> list[str]:
+    """The compiler that a command runs, after any launcher, as in "ccache g++"."""
+    return list(itertools.takewhile(lambda word: not word.startswith("-"), command))
+
+
 def compiler_versions(command: list[str]) -> str:
     """What a command's compiler prints for --version, and for nvcc its host compiler too."""
-    # The compiler may be more than one word, as in "ccache g++".
-    compilers = [list(itertools.takewhile(lambda word: not word.startswith("-"), command))]
+    compilers = [programs(command)]
     if "-ccbin" in command:
         compilers.append([command[command.index("-ccbin") + 1]])
     return "".join(
@@ -107,7 +111,7 @@ def require_cuda() -> Cuda:
     remedy = "Set NVCC to an nvcc of CUDA 12 or later, or TF_GELU_CUDA=0 to build without CUDA."
     if not path:
         raise CannotBuild(f"'{name}' was not found. {remedy}")
-    nvcc = [path, "-ccbin", find_cxx()[0]]
+    nvcc = [path, "-ccbin", programs(find_cxx())[-1]]  # nvcc cannot take a launcher
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "probe.cu").write_text("static_assert(__CUDACC_VER_MAJOR__ >= 12);\n")
         command = [*nvcc, "-std=c++17", "-c", "probe.cu"]

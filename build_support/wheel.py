@@ -1,7 +1,7 @@
 """Packs the Python files and finished libraries into a wheel, for Bazel and for releases.
 
 It does not use setuptools, because Bazel's build may not download anything.
-Usage: python -m build_support.wheel FOLDER TENSORFLOW_DISTRIBUTION LIBRARY...
+Usage: python -m build_support.wheel FOLDER LIBRARY...
 """
 
 import base64
@@ -9,6 +9,7 @@ import hashlib
 import platform
 import sys
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from build_support.config import CONFIG, ROOT, package_version
@@ -23,7 +24,7 @@ TAG = f"py3-none-linux_{platform.machine()}"
 FILE_NAME = f"tf_gelu-{package_version()}-{TAG}.whl"
 
 
-def metadata(tensorflow: str) -> str:
+def metadata(requirements: Sequence[str]) -> str:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     fields = [
         "Metadata-Version: 2.4",
@@ -34,19 +35,19 @@ def metadata(tensorflow: str) -> str:
         "License-File: LICENSE",
         f"Requires-Python: {project['requires-python']}",
         *(f"Classifier: {classifier}" for classifier in project["classifiers"]),
-        *(f"Requires-Dist: {name}" for name in [*CONFIG.DEPENDENCIES, tensorflow]),
+        *(f"Requires-Dist: {name}" for name in [*CONFIG.DEPENDENCIES, *requirements]),
         "Description-Content-Type: text/markdown",
     ]
     return "\n".join([*fields, "", (ROOT / project["readme"]).read_text("utf-8")])
 
 
-def pack(folder: Path, tensorflow: str, libraries: list[Path]) -> None:
+def pack(folder: Path, libraries: list[Path], requirements: Sequence[str] = ()) -> None:
     package = [*sorted(ROOT.glob("tf_gelu/**/*.py")), ROOT / "tf_gelu/py.typed"]
     files = {str(path.relative_to(ROOT)): path.read_bytes() for path in package}
     files |= {f"tf_gelu/{path.name}": path.read_bytes() for path in sorted(libraries)}
     info = f"tf_gelu-{package_version()}.dist-info"
     files[f"{info}/licenses/LICENSE"] = (ROOT / "LICENSE").read_bytes()
-    files[f"{info}/METADATA"] = metadata(tensorflow).encode()
+    files[f"{info}/METADATA"] = metadata(requirements).encode()
     about = "Wheel-Version: 1.0\nGenerator: tf_gelu\nRoot-Is-Purelib: false\n"
     files[f"{info}/WHEEL"] = f"{about}Tag: {TAG}\n".encode()
     record = ""
@@ -63,4 +64,4 @@ def pack(folder: Path, tensorflow: str, libraries: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    pack(Path(sys.argv[1]), sys.argv[2], [Path(library) for library in sys.argv[3:]])
+    pack(Path(sys.argv[1]), [Path(library) for library in sys.argv[2:]])

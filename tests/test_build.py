@@ -121,8 +121,8 @@ def fake_distribution(folder, name, version, package="tensorflow"):
     info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
-    (info / "RECORD").write_text(f"{package}/__init__.py,,\n")
-    (folder / package).mkdir()
+    (info / "RECORD").write_text(f"{info.name}/METADATA,,\n{package}/__init__.py,,\n")
+    (folder / package).mkdir(exist_ok=True)
     (folder / package / "__init__.py").touch()
 
 
@@ -174,14 +174,28 @@ def read_wheel(project):
         ({"TF_GELU_KERNELS": "0", "CXX": "absent++"}, ""),
     ],
 )
-def test_a_pure_wheel_requires_the_tensorflow_that_was_found(project, situation, cause):
+def test_a_wheel_that_was_built_beside_a_tensorflow_requires_none(project, situation, cause):
     build = build_wheel(project, **situation)
     assert build.returncode == 0, build.stderr
     assert cause in build.stderr
     name, _, metadata = read_wheel(project)
     assert name.endswith("-py3-none-any.whl")
-    distribution = situation.get("tensorflow", ["tensorflow"])[0]
-    assert metadata.get_all("Requires-Dist") == [*CONFIG.DEPENDENCIES, distribution]
+    assert metadata.get_all("Requires-Dist") == CONFIG.DEPENDENCIES
+
+
+def test_a_build_that_asked_for_tensorflow_requires_it(project):
+    """The first step finds none. The second finds the one that the installer then added."""
+    hide = "import build_support.installed_tensorflow as t; t.find_tensorflow = lambda path: None"
+    first = f"{hide}; import setuptools.build_meta as b; print(b.get_requires_for_build_wheel())"
+    assert "tensorflow>=" in run_python("-c", first, cwd=project).stdout
+    build_wheel(project, TF_GELU_KERNELS="0")
+    assert read_wheel(project)[2].get_all("Requires-Dist") == [*CONFIG.DEPENDENCIES, "tensorflow"]
+
+
+def test_nvcc_gets_the_compiler_behind_a_launcher(monkeypatch, tmp_path):
+    monkeypatch.setenv("NVCC", script(tmp_path / "nvcc", "echo sm_90"))
+    monkeypatch.setenv("CXX", "env g++ -O1")
+    assert toolchain.find_cuda().nvcc[1:] == ["-ccbin", "g++"]
 
 
 def test_other_operating_systems_get_no_kernels(monkeypatch):
@@ -219,7 +233,7 @@ def test_both_packers_yield_the_same_package(project):
     assert {"tf_gelu/nested/__init__.py", "tf_gelu/py.typed"} <= files
 
     (project / name).unlink()
-    run_python("-m", wheel.__name__, ".", "tensorflow", cwd=project)
+    run_python("-m", wheel.__name__, ".", cwd=project)
     _, our_files, our_metadata = read_wheel(project)
     assert our_files == files
     for field in ("Name", "Version", "Requires-Python", "Requires-Dist", "Classifier"):

@@ -1,6 +1,8 @@
 """Where our kernels do not run, a model with our GELU runs the same ops as one with stock GELU."""
 
 import collections
+import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -21,18 +23,43 @@ from tests.test_exports import X, run_tflite
 from verify import reference
 
 keras = tf.keras
+layers = keras.layers
+
+
+def residual_sum(x, **options):
+    first = layers.BatchNormalization()(layers.Conv2D(4, 1, **options)(x))
+    return first + layers.BatchNormalization()(layers.Conv2D(4, 1)(layers.ReLU()(first)))
+
+
+def in_turn(make, *more):
+    return lambda x, **options: functools.reduce(lambda y, f: f()(y), more, make(**options)(x))
+
+
+dense, conv = functools.partial(layers.Dense, 4), functools.partial(layers.Conv2D, 4, 1)
+# What comes before the GELU, and the shape of an example.
 LAYERS = {
-    "Dense": (keras.layers.Dense, (4,), (4,)),
-    "sequence": (keras.layers.Dense, (4,), (2, 2)),
-    "Conv2D": (keras.layers.Conv2D, (4, 1), (1, 2, 2)),
+    "Dense": (in_turn(dense), (4,)),
+    "sequence": (in_turn(dense), (2, 2)),
+    "Conv2D": (in_turn(conv), (1, 2, 2)),
+    "batch normalization": (in_turn(conv, layers.BatchNormalization), (1, 2, 2)),
+    "layer normalization": (in_turn(dense, layers.LayerNormalization), (4,)),
+    "depthwise": (
+        in_turn(functools.partial(layers.DepthwiseConv2D, 1), layers.BatchNormalization),
+        (1, 2, 2),
+    ),
+    "residual sum": (residual_sum, (1, 2, 2)),
 }
+NORMALIZED = list(LAYERS)[3:]
 
 
-def model_with(activation, layer="Dense", dtype="float32"):
+def model_with(activation, layer="Dense", dtype="float32", after=None):
     keras.utils.set_random_seed(0)
-    make, arguments, shape = LAYERS[layer]
-    hidden = make(*arguments, activation=activation, bias_initializer="normal", dtype=dtype)
-    model = keras.Sequential([keras.Input(shape, dtype=dtype), hidden])
+    before, shape = LAYERS[layer]
+    x = keras.Input(shape, dtype=dtype)
+    y = layers.Activation(activation, dtype=dtype)(
+        before(x, bias_initializer="normal", dtype=dtype)
+    )
+    model = keras.Model(x, after()(y) if after else y)
     model(inputs_of(model))
     return model
 
@@ -85,7 +112,22 @@ def test_tflite(form, quantize):
     np.testing.assert_allclose(ours, stock, atol=1e-6)
 
 
-@pytest.mark.parametrize("layer", ["Dense", "Conv2D"])
+@pytest.mark.parametrize("layer", NORMALIZED)
+def test_tflite_after_a_normalization(layer):
+    (our_ops, ours), (stock_ops, stock) = (
+        run_tflite(m, x=inputs_of(m)) for m in both("none", layer)
+    )
+    assert our_ops == stock_ops
+    np.testing.assert_allclose(ours, stock, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("form", "layer"),
+    [
+        *zip(reference.FORMS, ["Conv2D", "Dense", "Dense"], strict=True),
+        *(("none", name) for name in NORMALIZED),
+    ],
+)
 def test_openvino(form, layer, tmp_path):
     ran = []
     for i, model in enumerate(both(form, layer)):
@@ -100,13 +142,33 @@ def test_openvino(form, layer, tmp_path):
     assert ran[0] == ran[1]
 
 
-def test_opencv(tmp_path):
-    model = model_with(tf_gelu.gelu_quick)
-    frozen = convert_variables_to_constants_v2(tf.function(model).get_concrete_function(X))
+def normalized(x):
+    scale = np.float32([1, 2])
+    return tf.raw_ops.FusedBatchNormV3(
+        x=x, scale=scale, offset=-scale, mean=scale, variance=scale, is_training=False
+    ).y
+
+
+KERNEL = np.float32([[[[1, 2], [-1, 1]]]])
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda x: tf.nn.bias_add(tf.nn.conv2d(x, KERNEL, 1, "SAME"), KERNEL[0, 0, 0]),
+        lambda x: normalized(tf.nn.conv2d(x, KERNEL, 1, "SAME")),
+        lambda x: normalized(tf.nn.depthwise_conv2d(x, KERNEL[..., :1], [1] * 4, "SAME")),
+        lambda x: normalized(x) + tf.nn.conv2d(x, KERNEL, 1, "SAME"),
+    ],
+)
+def test_opencv(before, tmp_path):
+    """It cannot read the convolutions of Keras 3, or a layer normalization, with any GELU."""
+    model, x = tf.function(lambda x: tf_gelu.gelu_quick(before(x))), X.reshape(1, 4, 8, 2)
+    frozen = convert_variables_to_constants_v2(model.get_concrete_function(x))
     tf.io.write_graph(frozen.graph, str(tmp_path), "frozen.pb", as_text=False)
     network = cv2.dnn.readNetFromTensorflow(str(tmp_path / "frozen.pb"))
-    network.setInput(X)
-    np.testing.assert_allclose(network.forward(), model(X), atol=1e-5)
+    network.setInput(np.moveaxis(x, -1, 1))
+    np.testing.assert_allclose(np.moveaxis(network.forward(), 1, -1), model(x), atol=1e-5)
 
 
 def test_freezing_keeps_a_tag_whose_operand_is_read():
@@ -132,17 +194,59 @@ def run_onnx(path, x):
     return result, collections.Counter(node.op_type for node in nodes)
 
 
-@pytest.mark.parametrize("layer", ["Dense", "sequence"])
-def test_onnx_runtime_runs_one_node(form, layer, tmp_path):
-    model, _ = both(form, layer)
-    model.add(keras.layers.Softmax())  # ONNX Runtime does not fuse a tanh form that ends a graph
-    model(inputs_of(model))
-    model.export(str(tmp_path / "model.onnx"), format="onnx", verbose=False)
-    got, ran = run_onnx(tmp_path / "model.onnx", inputs_of(model))
-    np.testing.assert_allclose(got, model(inputs_of(model)), atol=1e-5)
-    fused = {"Gelu", "BiasGelu", "FastGelu", "QuickGelu"}
-    assert sum(ran[op] for op in fused) == 1, ran
-    assert not {"Erf", "Tanh", "Sigmoid", "Mul", "Max", "Neg", "Div", "Sub", "Add"} & set(ran), ran
+@pytest.mark.parametrize(
+    ("form", "layer"),
+    [
+        *itertools.product(reference.FORMS, ["Dense", "sequence"]),
+        *(("none", n) for n in NORMALIZED),
+    ],
+)
+def test_onnx_runtime_runs_one_node_as_for_stock(form, layer, tmp_path):
+    ran = []
+    # ONNX Runtime does not fuse a tanh form that ends a graph.
+    for model in both(form, layer, "float32", layers.Softmax):
+        model.export(str(tmp_path / "model.onnx"), format="onnx", verbose=False)
+        got, ops = run_onnx(tmp_path / "model.onnx", inputs_of(model))
+        np.testing.assert_allclose(got, model(inputs_of(model)), atol=1e-5)
+        ran.append(ops)
+    assert ran[0] == ran[1]
+    fused = sum(ran[0][op] for op in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu"))
+    assert fused == 1 or ran[0]["Transpose"], ran  # tf2onnx may move one into the middle of a GELU
+    assert (form, layer) != ("none", "sequence") or "Add" not in ran[0]
+
+
+def test_onnx_of_a_gradient(tmp_path, form="none"):
+    function = tf.function(lambda x: gelu_derivatives(x, form, 1)[1] + tf_gelu.gelu(x, form))
+    tf2onnx.convert.from_function(
+        function, [tf.TensorSpec([None, 4])], output_path=tmp_path / "m.onnx"
+    )
+    expected = reference.derivative(form, X, 1) + reference.derivative(form, X)
+    np.testing.assert_allclose(run_onnx(tmp_path / "m.onnx", X)[0], expected, atol=1e-5)
+
+
+def test_a_graph_with_no_gelu_converts_to_onnx_as_without_us():
+    python(
+        """
+        import numpy as np, tensorflow as tf, tf2onnx
+        w = np.eye(4, dtype="float32")
+        functions = [
+            lambda x: tf.sigmoid(tf.nn.bias_add(tf.tensordot(x, w, 1), w[0])),
+            lambda x: tf.tanh(tf.nn.bias_add(tf.tensordot(x, w, 1), w[0])),
+            lambda x: tf.math.log(tf.math.erfc(x)),
+            lambda x: tf.math.log(0.5 * tf.math.erfc(-x * 0.5**0.5)),
+            lambda x: tf.bitcast(x, tf.int32),
+        ]
+
+        def converted():
+            spec = [tf.TensorSpec([None, 2, 4])]
+            models = [tf2onnx.convert.from_function(tf.function(f), spec)[0] for f in functions]
+            return [sorted(node.op_type for node in model.graph.node) for model in models]
+
+        before = converted()
+        import tf_gelu
+        assert converted() == before
+        """
+    )
 
 
 def test_onnx_in_float64(form, tmp_path):
@@ -188,13 +292,47 @@ def test_a_training_step_has_few_more_nodes_than_with_stock(form):
     assert nodes(lambda x: tf_gelu.gelu(x, form)) <= 1.25 * nodes(STOCK[form])
 
 
-def test_only_a_product_loses_the_guard_against_minus_infinity():
-    def guards(make):
-        traced = tf.function(lambda x: gelu_derivatives(make(x), "none", 0))
-        graph = traced.get_concrete_function(tf.TensorSpec([None, 3])).graph
-        return sum(op.type in ("Maximum", "Less") for op in graph.get_operations())
+SQUARE, BIAS, WEIGHTS = tf.ones([3, 3]), tf.Variable(tf.ones([3])), tf.Variable(tf.ones([2, 3]))
 
-    square, bias = tf.ones([3, 3]), tf.ones([3])
-    assert [guards(f) for f in (lambda x: x @ square, lambda x: x @ square + bias)] == [0, 0]
-    others = (lambda x: x, lambda x: x + bias, lambda x: x @ square + x, lambda x: 2 * (x @ square))
-    assert [guards(f) for f in others] == [1] * 4
+
+@pytest.mark.parametrize(
+    ("guarded", "make"),
+    [
+        (False, lambda x: x @ SQUARE),
+        (False, lambda x: x @ SQUARE + BIAS),
+        (False, lambda x: 2 * (x @ SQUARE) - tf.tanh(x) / 3),
+        (False, lambda x: tf.concat([x @ SQUARE, tf_gelu.gelu(x @ SQUARE)], 0)[1:]),
+        (False, lambda x: tf.nn.batch_normalization(x, BIAS, BIAS, BIAS, BIAS, 1e-3)),
+        (False, lambda x: x / tf.sqrt(tf.reduce_mean(x * x) + 1e-6)),
+        (True, lambda x: x),
+        (True, lambda x: x + BIAS),
+        (True, lambda x: BIAS + 1),
+        (True, lambda x: x @ SQUARE + x),
+        (True, lambda x: x @ SQUARE + x[0]),
+        (True, lambda x: x @ SQUARE + WEIGHTS),
+        (True, lambda x: x @ SQUARE + [0, -np.inf, 0]),
+        (True, lambda x: tf.where(x > 0, x @ SQUARE, -np.inf)),
+        (True, lambda x: tf.math.log(x @ SQUARE)),
+        (True, lambda x: -1 / (x @ SQUARE)),
+        (True, lambda x: (x @ SQUARE) / 0),
+        (True, lambda x: tf.pad(x @ SQUARE, [[1, 0], [0, 0]], constant_values=-np.inf)),
+    ],
+)
+def test_the_guard_is_dropped_where_minus_infinity_could_only_be_an_overflow(guarded, make):
+    traced = tf.function(lambda x: tf_gelu.gelu(make(x), name="last"))
+    graph = traced.get_concrete_function(tf.TensorSpec([None, 3])).graph
+    ops = {op.type for op in graph.get_operations() if op.name.startswith("last/")}
+    assert bool(ops & {"Maximum", "Less"}) == guarded
+
+
+def test_auto_clustering_does_not_change_a_traced_graph(form, dtype):
+    def traced():
+        step = tf.function(lambda x: gelu_derivatives(x, form, 1), autograph=False)
+        return step.get_concrete_function(tf.TensorSpec([3], dtype)).graph.as_graph_def().node
+
+    before = traced()
+    tf.config.optimizer.set_jit(True)
+    try:
+        assert traced() == before
+    finally:
+        tf.config.optimizer.set_jit(False)

@@ -104,5 +104,8 @@ def test_the_layout_optimizer_leaves_as_few_transposes_as_for_stock():
 def test_mixed_precision_needs_no_more_casts_than_for_stock():
     if "GPU" not in _tf_internals.kernel_devices("Gelu"):
         pytest.skip("needs a build with CUDA")
+    tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True})
+    tf.function(lambda x: tf_gelu.gelu(x))(1.0)  # the pass puts our ops on Grappler's list
+    tf.config.optimizer.set_experimental_options({"auto_mixed_precision": False})
     ours, stock = compare("auto_mixed_precision", plain, 2e-2)
     assert 0 < ours["Cast"] <= stock["Cast"]

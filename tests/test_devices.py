@@ -56,8 +56,26 @@ def test_a_gpu_without_kernels_keeps_the_work(on_stand_in_gpu):
     assert output.count("UserWarning: tf_gelu") == 1
 
 
+TRACE = """
+    import hashlib, tensorflow as tf, tf_gelu
+    from tests.helpers import gelu_derivatives
+    ops = []
+    for jit, form, dtype in (False, "tanh", "float16"), (True, "none", "bfloat16"):
+        step = tf.function(lambda x: gelu_derivatives(x, form, 1), jit_compile=jit)
+        graph = step.get_concrete_function(tf.TensorSpec([3], dtype)).graph.as_graph_def()
+        for nodes in graph.node, *(function.node_def for function in graph.library.function):
+            ops += [(node.op, str(node.attr.get("value"))) for node in nodes]
+    print(hashlib.sha256(str(sorted(ops)).encode()).hexdigest())
+"""
+
+
+def test_a_gpu_does_not_change_a_traced_graph(on_stand_in_gpu):
+    assert on_stand_in_gpu(TRACE).split()[-1] == python(TRACE, CUDA_VISIBLE_DEVICES="").split()[-1]
+
+
 @pytest.mark.skipif(not _forms._MAXIMUM_KEEPS_NAN, reason="each clamp takes two ops")
 def test_a_gpu_without_kernels_does_no_more_work_than_for_stock_gelu(on_stand_in_gpu):
+    """This is after a product, as in a model, where neither guard nor cast is added."""
     on_stand_in_gpu(
         """
         import itertools, numpy as np, tf_gelu
@@ -65,6 +83,7 @@ def test_a_gpu_without_kernels_does_no_more_work_than_for_stock_gelu(on_stand_in
         from verify import reference
 
         def step(activation, x, upstream):
+            x = x @ tf.ones([1, 1], x.dtype)
             with tf.GradientTape() as tape:
                 tape.watch(x)
                 y = activation(x)
@@ -79,15 +98,15 @@ def test_a_gpu_without_kernels_does_no_more_work_than_for_stock_gelu(on_stand_in
 
         tf_gelu.gelu(1.0)  # the first call tries the kernel, which `rewritten` would count
         for form, dtype in itertools.product(STOCK, ["float16", "float32"]):
-            x, ours = normal(999, dtype=dtype), lambda x: tf_gelu.gelu(x, form)
+            x, ours = normal(999, 1, dtype=dtype), lambda x: tf_gelu.gelu(x, form)
             costs = cost(ours, x), cost(STOCK[form], x)
             print(form, dtype, costs)
             assert np.all(np.less_equal(*costs))
-            x = tf.concat([x, [-np.inf, np.inf, np.nan]], 0)
+            x = tf.concat([x, [[-200], [200]]], 0)
             ours, stock = (tf.function(step)(f, x, tf.ones_like(x)) for f in (ours, STOCK[form]))
             for order in 0, 1:
                 expected = reference.derivative(form, x, order)
-                stock_error = np.abs(stock[order][:-3] - expected[:-3]).max()
+                stock_error = np.abs(stock[order][:-2] - expected[:-2]).max()
                 np.testing.assert_allclose(ours[order], expected, rtol=0, atol=1.5 * stock_error)
         """,
         TF_ENABLE_ONEDNN_OPTS="0",

@@ -107,7 +107,7 @@ def test_stored_keras_file():
     np.testing.assert_allclose(got, expected, rtol=1e-6, atol=STOCK_ERROR)
 
 
-def run_tflite(model, quantize=False):
+def run_tflite(model, quantize=False, x=X):
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -116,7 +116,7 @@ def run_tflite(model, quantize=False):
     interpreter = tf.lite.Interpreter(model_content=converter.convert())
     ops = {op["op_name"] for op in interpreter._get_ops_details()}
     (name,) = (runner := interpreter.get_signature_runner()).get_input_details()
-    (result,) = runner(**{name: X}).values()
+    (result,) = runner(**{name: x}).values()
     return ops, result
 
 

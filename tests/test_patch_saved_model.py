@@ -144,3 +144,41 @@ def test_bad_paths_lose_nothing(tmp_path):
             tf_gelu.patch_saved_model(*arguments)
     assert (digest(source), digest(tmp_path)) == before
     assert not (tmp_path / "new").exists()
+
+
+def test_paths_of_gfile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source, x = save([tf.nn.gelu], tmp_path / "source"), normal(5)
+    assert tf_gelu.patch_saved_model(source, "ram://models/copy") == {"none": 1}
+    assert not tf_gelu.patch_saved_model("ram://models/copy", f"file://{tmp_path}/back")
+    for path in "ram://models/copy", "back":
+        model = tf.saved_model.load(path)
+        np.testing.assert_allclose(model.call(x)[0], tf.nn.gelu(x), atol=1e-6)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["back", "source"]
+    with pytest.raises(FileExistsError):
+        tf_gelu.patch_saved_model(source, "ram://models/copy")
+    with pytest.raises(OSError, match="scheme 'absent' not implemented"):
+        tf_gelu.patch_saved_model(source, "absent://copy")
+
+
+def test_the_copy_of_a_read_only_model_is_whole_and_writable(tmp_path):
+    source = save([tf.nn.gelu], tmp_path / "source")
+    (source / "assets/empty").touch()
+    for path in [source, *source.rglob("*")]:
+        path.chmod(0o555)
+    tf_gelu.patch_saved_model(source, copy := tmp_path / "copy")
+    assert {p.relative_to(copy) for p in copy.rglob("*")} == {
+        p.relative_to(source) for p in source.rglob("*")
+    }
+    assert all(path.stat().st_mode & 0o200 for path in [copy, *copy.rglob("*")])
+
+
+def test_a_failure_leaves_nothing_behind(tmp_path):
+    source = save([tf.nn.gelu], tmp_path / "source")
+    (source / "assets/dangling").symlink_to("absent")
+    with pytest.raises(OSError, match="Cannot write .*dangling"):
+        tf_gelu.patch_saved_model(source, tmp_path / "new/deep/copy")
+    (source / "saved_model.pb").write_bytes(b"")
+    with pytest.raises(ValueError, match="holds no graph"):
+        tf_gelu.patch_saved_model(source, tmp_path / "new")
+    assert list(tmp_path.iterdir()) == [source]

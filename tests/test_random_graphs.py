@@ -1,8 +1,8 @@
 """Random programs give the same values, gradients and order of effects with our GELU as with stock.
 
 Every effect appends a digit to one variable. In a Session nothing but control dependencies, which
-run through the activations, makes the effects happen and puts them in order. Where the number of rows
-is declared as unknown, some factors have three rows and others one.
+run through the activations, makes the effects happen and puts them in order. Where the number of
+rows is declared as unknown, some factors have three rows and others one.
 """
 
 import contextlib

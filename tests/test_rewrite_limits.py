@@ -150,6 +150,20 @@ def test_a_sum_in_a_gradient_by_hand_is_kept(c, reduce, signature):
     assert_as_stock(program, X, signature=signature)
 
 
+@pytest.mark.parametrize("dead", [0, 1])
+def test_a_dead_gradient_of_a_gate_does_not_kill_the_other(dead):
+    def program(functions, x, taken):
+        y, value = functions.gelu(x, "none"), tf.cos(x)
+        upstream = tf.sin(y * value)
+        steps = [lambda: tf.gradients(y, x, upstream * value)[0], lambda: upstream * y]
+        with tf.control_dependencies([tf.identity(tf.raw_ops.Switch(data=taken, pred=taken)[1])]):
+            skipped = steps[dead]()
+        instead = tf.raw_ops.Switch(data=x, pred=taken)[0]
+        return tf.cos(steps[1 - dead]()), tf.raw_ops.Merge(inputs=[skipped, instead])[0]
+
+    assert_as_stock(program, X, tf.constant(False))
+
+
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("changed", ["the product", "the value", "the input"])
 def test_a_tensor_that_changes_in_place_is_not_read_later(changed, nested):

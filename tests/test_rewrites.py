@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
+from benchmarks import steps
 from tests.helpers import normal, op_types, python, rewritten, run_and_count, step_of
 from tf_gelu import _tf_internals
 from tf_gelu._ops import OPS
@@ -129,6 +130,14 @@ def test_the_rewrites_reach_into_the_loop_of_fit():
     with tf_gelu.patch(), tf_gelu.count_kernels() as counts:
         model.fit(normal(7, 6), normal(7, 6), batch_size=4, verbose=0)
     assert (counts["Geglu"], counts["GegluGrad"], counts["BiasGeluGrad"]) == (4, 2, 2)
+
+
+def test_a_residual_gated_block_is_fused_for_any_batch():
+    """Grappler turns the sums of its gradients into Identities."""
+    model, x = steps.blocks(8, 4, 8, 1, gated=True)
+    with tf_gelu.patch():
+        step = step_of(model, *(v.value for v in model.trainable_variables))
+        check(step, x, {"Geglu": 2, "GegluGrad": 1})
 
 
 def test_nothing_is_fused_across_devices():

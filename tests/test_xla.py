@@ -95,6 +95,17 @@ def test_a_graph_traced_outside_xla_compiles_too(form):
     assert reference.ulps(slope, form, x, 1).max() <= 256
 
 
+def test_float64_under_the_promotion_rules_of_numpy():
+    python(
+        """
+        import tensorflow as tf, tf_gelu
+        tf.experimental.numpy.experimental_enable_numpy_behavior(dtype_conversion_mode="all")
+        y = tf.function(tf_gelu.gelu, jit_compile=True)(tf.ones([], tf.float64))
+        assert abs(y - 0.8413447460685429) < 1e-12
+        """
+    )
+
+
 def test_dynamic_shapes():
     @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([None])])
     def step(x):

@@ -1,5 +1,7 @@
 """Under XLA the backward pass computes GELU's output again, and all else works as before."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -126,6 +128,27 @@ def test_a_size_that_is_known_only_at_run_time():
         return gelu(tf.boolean_mask(x, x[:, 0] > 0) @ w) @ w
 
     assert_as_stock(lambda gelu, x, w: gradients(block, gelu, x, w)[1], X, W)
+
+
+@pytest.mark.parametrize("name", ["gelu", "geglu"])
+def test_a_vector_whose_length_is_known_only_at_run_time(name):
+    def block(gelu, x, w):
+        x = tf.boolean_mask(x, x > 0)
+        return tf_gelu.geglu(x, x) if name == "geglu" and gelu is tf_gelu.gelu else gelu(x) * x
+
+    assert_as_stock(lambda gelu, x, w: gradients(block, gelu, x, w)[0], X, W)
+
+
+def test_an_input_that_is_captured():
+    assert_as_stock(lambda gelu: gradients(BLOCKS["two readers"], gelu, X, W))
+
+
+def test_the_compile_function_of_tensorflow_1():
+    def run(gelu):
+        step = functools.partial(gradients, BLOCKS["reshaped"], gelu)
+        return tf.function(lambda: tf.xla.experimental.compile(step, [X, W]), autograph=False)()
+
+    np.testing.assert_allclose(run(tf_gelu.gelu)[1], run(tf.nn.gelu)[1], atol=1e-5)
 
 
 def test_an_empty_batch():

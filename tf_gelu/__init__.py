@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tf_gelu import _autodiff, _freeze, _keras, _onnx, raw_ops  # noqa: F401  (some only register hooks)
+from tf_gelu import _autodiff, _freeze, _keras, _library, _onnx, _ops, raw_ops
 from tf_gelu._api import bias_gelu, geglu, gelu, gelu_quick, gelu_tanh
 from tf_gelu._library import library_path
 from tf_gelu._patch import patch
@@ -25,6 +25,14 @@ __all__ = [
     "patch_saved_model",
     "raw_ops",
 ]
+
+# This is everything that the import installs. docs/api.md lists the same for users.
+_library.warn_of_two_tensorflows()
+_library.load(list(_ops.OPS))  # the ops, their kernels and the graph pass
+_autodiff.install()  # the gradients and vectorisation rules of the ops and of their tags
+_freeze.install()  # frozen graphs lose the tags that other runtimes cannot read
+_keras.install([gelu, gelu_tanh, gelu_quick])  # the names under which Keras saves what is ours
+_onnx.install()  # tf2onnx learns the ops of a GELU that it lacks
 
 # The layers are looked up on use, because they belong to whichever Keras the program chooses.
 GELU: Any

@@ -11,7 +11,6 @@ from tf_gelu._backend import functions_for
 from tf_gelu._tf_internals import is_keras_symbol, skip_autograph
 
 
-@_keras.register_activation
 @skip_autograph
 def gelu(features: Any, approximate: bool | str = False, name: str | None = None) -> Any:
     """The Gaussian error linear unit, as a drop-in for `tf.nn.gelu`.
@@ -32,14 +31,12 @@ def gelu(features: Any, approximate: bool | str = False, name: str | None = None
     return functions_for(features).gelu(features, approximate, name)
 
 
-@_keras.register_activation
 @skip_autograph
 def gelu_tanh(x: Any) -> Any:
     """The tanh form, under a name that Keras can save."""
     return gelu(x, "tanh")
 
 
-@_keras.register_activation
 @skip_autograph
 def gelu_quick(x: Any) -> Any:
     """The quick form, under a name that Keras can save."""

@@ -6,6 +6,7 @@ could then not train the model.
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import tensorflow as tf
@@ -13,7 +14,7 @@ import tensorflow as tf
 from tf_gelu import _library, _tag, _tf_internals
 from tf_gelu._op import Op
 from tf_gelu._ops import OPS
-from tf_gelu._tf_internals import Handler, pfor
+from tf_gelu._tf_internals import Handler, vectorized
 
 
 def _form_of(node: Any) -> str:
@@ -38,7 +39,7 @@ def _tag_gradient(identity_gradient: Handler) -> Handler:
 def _vectorize(op: Op, form: str, operands: Sequence[Any]) -> list[Any]:
     """pfor holds each operand as a tensor `t`, and whether it `is_stacked` along the batch."""
     results = op.vectorized(form, [x.t for x in operands], [x.is_stacked for x in operands])
-    return [pfor.wrap(result, True) for result in results]
+    return [vectorized(result, True) for result in results]
 
 
 def _op_vectorizer(batch: Any) -> list[Any]:
@@ -55,14 +56,18 @@ def _tag_vectorizer(identity_vectorizer: Handler) -> Handler:
     return vectorizer
 
 
-_tf_internals.wrap_gradient("IdentityN", _tag_gradient)
-_tf_internals.wrap_vectorizer("IdentityN", _tag_vectorizer)
-# TensorFlow vectorises the stock ops before their tag, and has no rule for these two.
-_tf_internals.add_vectorizer("XlaOptimizationBarrier", lambda batch: batch.inputs)
-_tf_internals.add_vectorizer(
-    "Bitcast", lambda batch: pfor.wrap(tf.bitcast(batch.stacked_input(0), batch.get_attr("type")))
-)
-if _library.module:  # otherwise these names may be another library's
-    for _name in OPS:
-        tf.RegisterGradient(_name)(_op_gradient)
-        pfor.RegisterPFor(_name)(_op_vectorizer)
+def _bitcast_vectorizer(batch: Any) -> Any:
+    return vectorized(tf.bitcast(batch.stacked_input(0), batch.get_attr("type")), True)
+
+
+def install() -> None:
+    _tf_internals.wrap_gradient("IdentityN", _tag_gradient)
+    _tf_internals.wrap_vectorizer("IdentityN", _tag_vectorizer)
+    # TensorFlow vectorises the stock ops before their tag, and has no rule for these two.
+    _tf_internals.wrap_vectorizer("Bitcast", lambda rule: rule or _bitcast_vectorizer)
+    _tf_internals.wrap_vectorizer(
+        "XlaOptimizationBarrier", lambda rule: rule or attrgetter("inputs")
+    )
+    for name in OPS if _library.module else ():  # otherwise these names may be another library's
+        tf.RegisterGradient(name)(_op_gradient)
+        _tf_internals.wrap_vectorizer(name, lambda _: _op_vectorizer)

@@ -12,6 +12,8 @@ from tf_gelu._tf_internals import stop_recording, xla_optimization_barrier
 
 def barrier(x: Tensor) -> Tensor:
     """`x`, which XLA must store in its own type, and cannot look through."""
+    if not xla_optimization_barrier:
+        return x
     result = _compiled(_identity, x.dtype)(x)
     result.set_shape(x.shape)
     return result

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from tf_gelu._products import follows_product
+from tf_gelu._tf_internals import VERSION
 
 TYPES = {tf.float16, tf.bfloat16, tf.float32, tf.float64}
 INVERSE_SQRT_2_PI = 1 / math.sqrt(2 * math.pi)
@@ -24,7 +25,7 @@ def widen(x: Tensor) -> Tensor:
 
 # With the constant first, the gradient of Maximum and Minimum goes to an x that is NaN. But in that
 # order the XLA of older TensorFlows loses the NaN itself, so there a comparison takes their place.
-_MAXIMUM_KEEPS_NAN = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
+_MAXIMUM_KEEPS_NAN = VERSION >= (2, 22)
 
 
 def at_least(x: Tensor, floor: float) -> Tensor:
@@ -51,18 +52,15 @@ class Form(abc.ABC):
     def value(self, x: Tensor) -> Tensor:
         return self._value(self._guard(x))
 
+    @abc.abstractmethod
     def slope(self, x: Tensor) -> Tensor:
-        return self._slope(self._guard(x))
+        """It may repeat parts of the value, which Grappler then computes once."""
 
     def curvature(self, x: Tensor) -> Tensor:
         return self._derivative(self._clip(x), 2)
 
     def third_derivative(self, x: Tensor) -> Tensor:
         return self._derivative(self._clip(x), 3)
-
-    def lean(self) -> "Form":
-        """This form in no more ops than stock GELU and its gradient, at the same accuracy."""
-        return self
 
     def limit(self, x: Tensor) -> float:
         return self.limits[x.dtype == tf.float64]
@@ -78,10 +76,6 @@ class Form(abc.ABC):
     def _value(self, x: Tensor) -> Tensor: ...
 
     @abc.abstractmethod
-    def _slope(self, x: Tensor) -> Tensor:
-        """It repeats parts of `_value`, which Grappler then computes once."""
-
-    @abc.abstractmethod
     def _derivative(self, x: Tensor, order: int) -> Tensor:
         """The second or third derivative, for an x within the limits."""
 
@@ -94,7 +88,8 @@ class Exact(Form):
     def _value(self, x: Tensor) -> Tensor:
         return 0.5 * x * tf.math.erfc(-x * math.sqrt(0.5))
 
-    def _slope(self, x: Tensor) -> Tensor:
+    def slope(self, x: Tensor) -> Tensor:
+        x = self._guard(x)
         finite = at_most(x, self.limit(x))
         return 0.5 * tf.math.erfc(-x * math.sqrt(0.5)) + finite * self._density(finite)
 
@@ -135,8 +130,8 @@ class Quick(Logistic):
     def _value(self, x: Tensor) -> Tensor:
         return x * tf.sigmoid(self.linear * x)
 
-    def _slope(self, x: Tensor) -> Tensor:
-        cdf = tf.sigmoid(z := self.linear * x)
+    def slope(self, x: Tensor) -> Tensor:
+        cdf = tf.sigmoid(z := self.linear * self._guard(x))
         return cdf + tf.raw_ops.SigmoidGrad(y=cdf, dy=at_most(z, self.limit(x)))
 
 
@@ -144,28 +139,17 @@ class Tanh(Logistic):
     """(1 + tanh(z / 2)) / 2 is sigmoid(z), but it has no correct digits in the negative tail."""
 
     def _value(self, x: Tensor) -> Tensor:
-        return 0.5 * x * (1 + self._inner_tanh(x))
+        return 0.5 * x * (1 + _tanh(self.linear / 2 * (x + self._cube(x))))
 
-    def _slope(self, x: Tensor) -> Tensor:
-        x = at_most(x, self.limit(x))
-        z, dz = self.argument(x)
-        cdf = tf.sigmoid(z)
-        return cdf + tf.raw_ops.SigmoidGrad(y=cdf, dy=x * dz)
+    def slope(self, x: Tensor) -> Tensor:
+        """sigmoid(z) (1 + x z' sigmoid(-z)). Where x z' overflows, a factor of zero prevails."""
+        cube = self._cube(x := self._guard(x))
+        half_z = self.linear / 2 * (x + cube)
+        growth = tf.math.multiply_no_nan(half_z + self.linear * cube, 1 - _tanh(half_z))
+        return tf.math.multiply_no_nan(1 + growth, tf.sigmoid(2 * half_z))
 
-    def _inner_tanh(self, x: Tensor) -> Tensor:
-        return _tanh(self.linear / 2 * (x + self.cubic / self.linear * tf.pow(x, 3)))
-
-    def lean(self) -> Form:
-        return _LeanTanh(self.linear, self.cubic, self.limits)
-
-
-class _LeanTanh(Tanh):
-    def _slope(self, x: Tensor) -> Tensor:
-        tanh, cubic = self._inner_tanh(x), self.cubic / self.linear * tf.pow(x, 3)
-        inner_slope = at_most(self.linear / 4 * (x + 3 * cubic), 1000)
-        if follows_product(x):  # then x has no floor, and its cube overflows float16 from -41 on
-            inner_slope = at_least(inner_slope, -1000)
-        return 0.5 * (1 + tanh) + tf.raw_ops.TanhGrad(y=tanh, dy=inner_slope)
+    def _cube(self, x: Tensor) -> Tensor:
+        return self.cubic / self.linear * tf.pow(x, 3)
 
 
 FORMS: dict[str, Form] = {

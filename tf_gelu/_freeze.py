@@ -25,4 +25,5 @@ def _without_plain_tags(freeze: _tf_internals.Handler) -> _tf_internals.Handler:
     return frozen
 
 
-_tf_internals.wrap_freezing(_without_plain_tags)
+def install() -> None:
+    _tf_internals.wrap_freezing(_without_plain_tags)

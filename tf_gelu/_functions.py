@@ -10,8 +10,9 @@ from tf_gelu._forms import FORMS, TYPES
 from tf_gelu._runtime import EagerRoute, eager_route
 from tf_gelu._tf_internals import (
     EagerTensor,
+    add_dispatch,
     context,
-    dispatch,
+    elementwise,
     execute_eagerly,
     is_keras_symbol,
     keep_weak_type,
@@ -82,8 +83,8 @@ def gelu(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
 
 # These are the decorators of tf.nn.gelu. They add ragged tensors, extension types and weak types.
 @keep_weak_type
-@dispatch.register_unary_elementwise_api
-@dispatch.add_dispatch_support
+@elementwise
+@add_dispatch
 def _gelu_with_dispatch(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
     return _ops.gelu(form_name(approximate), _floating(features, "features"), name=name)[0]
 

@@ -9,8 +9,8 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import wrapt
 
@@ -19,8 +19,6 @@ from tf_gelu._tf_internals import keras_package, producer_name
 
 PACKAGES = ("keras", "tf_keras")
 LAYERS = ("GELU", "GeGLU")
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # True while a Keras builds a layer from its configuration, which must give it its own class.
 _from_config = contextvars.ContextVar("from_config", default=False)
@@ -79,24 +77,19 @@ def layer_for(symbol: Any, layer: str, approximate: Any, name: str | None) -> An
     return _class_in(keras, layer).from_config(config)  # type: ignore[attr-defined]
 
 
-def _register(make: Callable[[Any], Any]) -> None:
-    """Lets each Keras save and load `make(keras)`, under the name `tf_gelu>` and its own."""
-    for package in PACKAGES:
-        wrapt.register_post_import_hook(
-            lambda keras: keras.saving.register_keras_serializable("tf_gelu")(make(keras)), package
-        )
+def install(activations: Sequence[Callable[..., Any]]) -> None:
+    """Lets each Keras save and load our layers and `activations`, as `tf_gelu>` and their names."""
 
+    def register(keras: Any) -> None:
+        for item in [*activations, *(_class_in(keras, name) for name in LAYERS)]:
+            keras.saving.register_keras_serializable("tf_gelu")(item)
 
-def register_activation(function: Function) -> Function:
     def list_with_the_builtins(tf_keras: Any) -> None:
         """tf_keras saves these by name, and others in a way that .h5 files cannot load."""
         module = sys.modules[tf_keras.activations.serialize.__module__]
-        setattr(module, f"tf_gelu>{function.__name__}", function)
+        for function in activations:
+            setattr(module, f"tf_gelu>{function.__name__}", function)
 
-    _register(lambda keras: function)
+    for package in PACKAGES:
+        wrapt.register_post_import_hook(register, package)
     wrapt.register_post_import_hook(list_with_the_builtins, "tf_keras")
-    return function
-
-
-for _name in LAYERS:
-    _register(functools.partial(lambda name, keras: _class_in(keras, name), _name))

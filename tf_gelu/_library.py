@@ -1,6 +1,5 @@
 """Loads the compiled library. Where that cannot be done, tf_gelu warns once and runs stock ops."""
 
-import os
 import platform
 import warnings
 from pathlib import Path
@@ -73,6 +72,20 @@ module: Any = None
 failure = ""
 
 
+def warn_of_two_tensorflows() -> None:
+    """An installer that cannot see the environment may have added `tensorflow` for our sake."""
+    site = Path(tf.__file__).parents[1]
+    records = [*site.glob("tensorflow*.dist-info/RECORD"), *site.glob("tf_nightly*/RECORD")]
+    owners = [r.parent.stem for r in records if b"\ntensorflow/__init__.py," in r.read_bytes()]
+    if len(owners) > 1:
+        warnings.warn(
+            f"{' and '.join(sorted(owners))} share one folder, so one has overwritten the other. "
+            "Uninstall both and install the one that you want. tf_gelu's docs/install.md shows how "
+            "to keep an installer from adding `tensorflow` again.",
+            stacklevel=2,
+        )
+
+
 def load(ops: list[str]) -> None:
     """Loads the library, which registers `ops`, their kernels and the graph pass."""
     global module, failure
@@ -81,9 +94,3 @@ def load(ops: list[str]) -> None:
     except NoKernelsError as error:
         failure = str(error)
         warnings.warn(f"tf_gelu runs stock ops. {failure}", stacklevel=2)
-        return
-    # Grappler's auto_mixed_precision keeps unknown ops in float32. Those on this list follow the
-    # type of their neighbours, as the ops of stock GELU do.
-    infer_list = "TF_AUTO_MIXED_PRECISION_GRAPH_REWRITE_INFERLIST_ADD"
-    listed = filter(None, os.getenv(infer_list, "").split(","))
-    os.environ[infer_list] = ",".join(dict.fromkeys([*listed, *ops]))

@@ -1,6 +1,6 @@
-"""Teaches tf2onnx our formulas, if and when something imports it.
+"""Teaches tf2onnx the ops of a GELU that it lacks. Every other node converts as without us.
 
-It has no Erfc or Bitcast, and for those it writes an invalid file and reports no error.
+It has no Erfc or Bitcast, and for those it writes an invalid file and only logs an error.
 """
 
 import functools
@@ -14,6 +14,28 @@ import wrapt
 from tf_gelu._coefficients import MILLS_RATIO
 
 
+def install() -> None:
+    """Takes effect if and when something imports tf2onnx."""
+    wrapt.register_post_import_hook(_wrap_conversion, "tf2onnx.tfonnx")
+
+
+def _wrap_conversion(tfonnx: ModuleType) -> None:
+    @wrapt.patch_function_wrapper(tfonnx, "tensorflow_onnx_mapping")
+    def convert(convert_nodes: Any, _: Any, arguments: Any, keywords: Any) -> Any:
+        graph, handlers = arguments[:2]
+        for node in list(graph.get_nodes()):
+            if node.type not in handlers and (handler := _handler_for(graph, node)):
+                handler(_Builder(graph, node), node)
+        return convert_nodes(*arguments, **keywords)
+
+
+def _handler_for(graph: Any, node: Any) -> Any:
+    if node.type == "Erfc":
+        return _erfc if _is_in_gelu(graph, node) else None
+    name = node.name.rpartition("/")[2] if node.type == "Bitcast" else ""
+    return next((f for f in (_low_bits, _power_of_two) if name.startswith(f.__name__[1:])), None)
+
+
 class _Builder:
     """Adds ONNX nodes in the place of a tf2onnx `node`. Numbers become constants of its type."""
 
@@ -21,7 +43,8 @@ class _Builder:
         from tf2onnx import utils
 
         self.graph, self.node, self.unique = graph, node, utils.make_name
-        self.dtype = utils.map_onnx_to_numpy_type(graph.get_dtype(node.output[0]))
+        self.onnx_type = graph.get_dtype(node.output[0])
+        self.dtype = np.dtype(utils.map_onnx_to_numpy_type(self.onnx_type))
 
     def __call__(self, op: str, *inputs: str | float, **attributes: Any) -> str:
         names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
@@ -36,59 +59,59 @@ class _Builder:
         return str(self.graph.make_const(self.unique("gelu"), np.array(x, self.dtype)).output[0])
 
 
-class _Erfc:
-    @classmethod
-    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
-        make = _Builder(graph, node)
-        if make.dtype == np.float64:
-            make.finish(_erfc_without_erf(make, node.input[0]))
-        elif x := _gelu_input(node):  # the spelling that ONNX Runtime runs as one node
-            _move_bias_to_product(graph, node)
-            make.finish(make("Add", make("Erf", make("Div", x, math.sqrt(2))), 1))
-        else:
-            make.finish(make("Sub", 1, make("Erf", node.input[0])))
+def _scaled(node: Any, factor: float) -> Any:
+    """The other input, if `node` is a product with this constant."""
+    for constant, other in (node.inputs, node.inputs[::-1]) if node.type == "Mul" else ():
+        value = constant.get_tensor_value(as_list=False) if constant.is_const() else None
+        if value is not None and value.ndim == 0 and value == value.dtype.type(factor):
+            return other
+    return None
 
 
-def _gelu_input(erfc: Any) -> str | None:
-    """x, if the node is erfc(-x * sqrt(1/2))."""
-    if erfc.inputs[0].type != "Mul":
-        return None
-    negation, constant = erfc.inputs[0].inputs
-    if negation.type != "Neg" or not constant.is_const():
-        return None
-    factor = constant.get_tensor_value(as_list=False)
-    return negation.input[0] if factor.ndim == 0 and factor == factor.dtype.type(0.5**0.5) else None
+def _is_in_gelu(graph: Any, erfc: Any) -> bool:
+    """Whether the node is the erfc(-x sqrt(1/2)) of `0.5 * x * erfc(...)`, or of its gradient."""
+    negation = _scaled(erfc.inputs[0], math.sqrt(0.5))
+    if not negation or negation.type != "Neg":
+        return False
+    products = [node for node in graph.find_output_consumers(erfc.output[0]) if node.type == "Mul"]
+    halved = (_scaled(factor, 0.5) for product in products for factor in product.inputs)
+    return "GeluGrad" in erfc.name or negation.inputs[0] in halved
 
 
-class _Unchanged:
-    """Tanh and Sigmoid need no conversion. They show where a GELU may be."""
+def _erfc(make: _Builder, node: Any) -> None:
+    if make.dtype == np.float64:
+        return make.finish(_erfc_without_erf(make, node.input[0]))
+    negation = _scaled(node.inputs[0], math.sqrt(0.5))
+    _move_bias_to_product(make.graph, negation.inputs[0])
+    # This is the spelling that ONNX Runtime runs as one node.
+    make.finish(make("Add", make("Erf", make("Div", negation.input[0], math.sqrt(2))), 1))
 
-    @classmethod
-    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
-        _move_bias_to_product(graph, node)
 
-
-def _move_bias_to_product(graph: Any, node: Any) -> None:
-    """Swaps the bias of the x before `node` with the Reshape that ends a tensordot.
+def _move_bias_to_product(graph: Any, x: Any) -> None:
+    """Swaps the bias in `x` with the Reshape that ends a tensordot.
 
     Behind that Reshape, ONNX Runtime can fuse the bias neither into the product nor into the GELU.
     """
-    for _ in range(3):  # the most steps back to x, in tanh(c * (x + k * x^3))
-        node = next((n for n in node.inputs if n and not n.is_const()), node)
-        reshape, bias = node.inputs if node.type == "Add" else (None, None)
-        if not (reshape and reshape.type == "Reshape" and bias and bias.is_const()):
-            continue
-        flat, length = graph.get_shape(reshape.input[0]), graph.get_shape(bias.output[0])
-        shaped = graph.get_shape(reshape.output[0])
-        if flat and shaped and flat[-1:] == shaped[-1:] == length:
-            biased = graph.make_node("Add", [reshape.input[0], bias.output[0]])
-            node.type = "Reshape"
-            graph.replace_inputs(node, [biased.output[0], reshape.input[1]])
+    if x.type not in ("Add", "AddV2", "BiasAdd") or x.graph is not graph:
         return
+    reshape, bias = x.inputs
+    if reshape.type != "Reshape" or not bias.is_const():
+        return
+    flat, shaped, length = map(graph.get_shape, (reshape.input[0], *x.input))
+    if (
+        flat
+        and shaped
+        and flat[-1:] == shaped[-1:] == length
+        and x.get_attr_value("data_format") != b"NCHW"
+    ):
+        biased = graph.make_node("Add", [reshape.input[0], x.input[1]])
+        x.type = "Reshape"
+        x.attr.clear()
+        graph.replace_inputs(x, [biased.output[0], reshape.input[1]])
 
 
 def _erfc_without_erf(make: _Builder, z: str) -> str:
-    """ONNX Runtime has no Erf for float64, so this takes the way of tf_gelu/_xla_forms.py."""
+    """ONNX Runtime has no Erf for float64, so this takes the way of the formulas for XLA."""
     center, *coefficients = MILLS_RATIO["float64"]
     v = make("Div", math.sqrt(8), make("Add", make("Abs", z), math.sqrt(8)))
     t = make("Sub", 1 - center, v)
@@ -100,33 +123,14 @@ def _erfc_without_erf(make: _Builder, z: str) -> str:
     return make("Where", make("Less", z, 0), make("Sub", 2, tail), tail)
 
 
-class _Bitcast:
-    """The two in the formulas for XLA, which turn a whole number into that power of two."""
-
-    @classmethod
-    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
-        if "low_bits" not in node.name and "power_of_two" not in node.name:
-            raise ValueError(f"ONNX has no Bitcast, which {node.name} needs.")
-        make = _Builder(graph, node)
-        bits = make("Cast", node.input[0], to=graph.get_dtype(node.output[0]))
-        info = np.finfo(f"f{np.dtype(make.dtype).itemsize}")
-        if "low_bits" in node.name:
-            make.finish(make("Sub", bits, 2**info.nmant))
-        else:
-            exponent = make("Sub", make("Mul", bits, 2.0**-info.nmant), info.maxexp - 1)
-            make.finish(make("Pow", 2, exponent))
+# The two Bitcasts in the formulas for XLA, by their names. They turn n into 2^n.
 
 
-def _register(_: ModuleType) -> None:
-    from tf2onnx.handler import tf_op
-
-    for op, handler in {
-        "Erfc": _Erfc,
-        "Bitcast": _Bitcast,
-        "Tanh": _Unchanged,
-        "Sigmoid": _Unchanged,
-    }.items():
-        tf_op(op)(handler)
+def _low_bits(make: _Builder, node: Any) -> None:
+    whole = make("Cast", node.input[0], to=make.onnx_type)
+    make.finish(make("Sub", whole, 2 ** np.finfo(f"f{make.dtype.itemsize}").nmant))
 
 
-wrapt.register_post_import_hook(_register, "tf2onnx.onnx_opset")
+def _power_of_two(make: _Builder, node: Any) -> None:
+    bits, info = make("Cast", node.input[0], to=make.onnx_type), np.finfo(make.dtype)
+    make.finish(make("Pow", 2, make("Sub", make("Mul", bits, 2.0**-info.nmant), info.maxexp - 1)))

@@ -16,7 +16,7 @@ from tf_gelu._barrier import barrier
 from tf_gelu._forms import FORMS, Form, widen
 from tf_gelu._products import follows_product
 from tf_gelu._recompute import recompute
-from tf_gelu._runtime import EagerRoute, eager_route, gpu_lacks_kernels
+from tf_gelu._runtime import EagerRoute, eager_route
 from tf_gelu._shapes import broadcast_like
 from tf_gelu._xla_forms import XlaForm
 
@@ -81,7 +81,12 @@ class Op(abc.ABC):
     ) -> list[Tensor]:
         """The gradient of a call whose first result, if it was traced, is `y`."""
         upstream = list(map(broadcast_like, upstream, self._shaped_like_results(operands)))
-        if y is not None and not self.is_gradient and _tf_internals.tracing_for_xla():
+        if (
+            y is not None
+            and not self.is_gradient
+            and _tf_internals.CAN_REWIRE
+            and _tf_internals.tracing_for_xla()
+        ):
             x, *others = operands
             with tf.name_scope(f"{self.name}Grad"):
                 x = recompute(x, y, upstream[0], lambda x: self(form, x, *others)[0])
@@ -105,12 +110,9 @@ class Op(abc.ABC):
     def _plain_results(self, form: str, operands: Tensors) -> Tensors:
         """16-bit types are computed in float32, unless that would be slower than stock GELU."""
         dtype = operands[0].dtype
-        if gpu_lacks_kernels():
-            results = self.stock(FORMS[form].lean(), *operands)
-        elif follows_product(operands[self.x_index]):
-            results = self.stock(FORMS[form], *operands)
-        else:
-            results = self.stock(FORMS[form], *map(widen, operands))
+        x = operands[self.x_index]
+        as_stock = follows_product(x) if tf.is_symbolic_tensor(x) else "GPU" in x.device
+        results = self.stock(FORMS[form], *(operands if as_stock else map(widen, operands)))
         return [tf.cast(result, dtype) for result in results]
 
     @functools.cached_property

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu import _library
 from tf_gelu._forms import FORMS, widen
 from tf_gelu._op import Formula, Op, Tensors, broadcast_to_batch
 from tf_gelu._shapes import add_bias, add_bias_per_example, same_shape, sum_rows
@@ -134,5 +133,3 @@ OPS: dict[str, Op] = {op.__name__: op() for op in Op.__subclasses__()}
 gelu, gelu_grad, gelu_grad_grad = OPS["Gelu"], OPS["GeluGrad"], OPS["GeluGradGrad"]
 geglu, geglu_grad = OPS["Geglu"], OPS["GegluGrad"]
 bias_gelu, bias_gelu_grad = OPS["BiasGelu"], OPS["BiasGeluGrad"]
-
-_library.load(list(OPS))

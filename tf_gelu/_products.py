@@ -1,30 +1,92 @@
-"""Recognises the output of a matrix product or convolution, which runtimes fuse with a GELU."""
+"""Finds the tensors that can be minus infinity only by overflow, and so need no guard against it.
 
+Those come from products and normalizations through plain arithmetic. Runtimes fuse a GELU into such
+an op, and a guard in between would keep them from it.
+"""
+
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
 import tensorflow as tf
+from tensorflow import Operation, Tensor
 
 _PRODUCTS = {
     *("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"),
     *("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative"),
     *("Conv2DBackpropInput", "Conv3DBackpropInputV2"),  # transposed convolutions
+    *("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"),
 }
-_RESHAPES = {"Identity", "Reshape", "Squeeze"}
+_BOUNDED = {"Erf", "Erfc", "Sigmoid", "Softmax", "Tanh"}
+_ARITHMETIC = {"Add", "AddN", "AddV2", "Maximum", "Minimum", "Mul", "Sub"}
+# Only the first input of these holds the numbers.
+_PLAIN = {
+    *("Identity", "IdentityN", "StopGradient", "Cast", "BiasAdd", "Neg", "Relu", "Mean", "Sum"),
+    *("Reshape", "Squeeze", "ExpandDims", "Transpose", "Slice", "StridedSlice", "Pad"),
+    *("AvgPool", "MaxPool", "BatchToSpaceND"),  # the last ends a dilated convolution
+}
+
+# For each graph, the tensors known to follow a product. Residual sums lead back to them all.
+_known = weakref.WeakKeyDictionary[tf.Graph, set[str]]()
 
 
-def follows_product(x: tf.Tensor) -> bool:
-    """Whether `x` is such an output in a graph, with or without a bias."""
+def follows_product(x: Tensor) -> bool:
     if not tf.is_symbolic_tensor(x):
         return False
-    node = _producer(x)
-    if node.type == "BiasAdd" or (node.type in ("Add", "AddV2") and _is_vector(node.inputs[1])):
-        node = _producer(node.inputs[0])
-    return node.type in _PRODUCTS
+    known, seen, found = _known.setdefault(x.graph, set()), {x.ref()}, False
+    for tensor in (pending := [x]):  # the list grows
+        op = tensor.op
+        if (
+            op.type in _PRODUCTS
+            or _normalizes(op)
+            or (op.graph is x.graph and tensor.name in known)
+        ):
+            found = True
+        elif sources := list(_sources(tensor)):
+            pending += [source for source in sources if source.ref() not in seen]
+            seen.update(source.ref() for source in sources)
+        elif not (op.type in _BOUNDED or _is_finite_parameter(tensor)):
+            return False
+    if found:
+        known.add(x.name)
+    return found
 
 
-def _producer(x: tf.Tensor) -> tf.Operation:
-    while x.op.type in _RESHAPES:
-        x = x.op.inputs[0]
-    return x.op
+def _sources(x: Tensor) -> Iterator[Tensor]:
+    """The tensors that `x` follows from by plain arithmetic."""
+    op = x.op
+    if op.type in _ARITHMETIC:
+        yield from op.inputs
+    elif op.type in _PLAIN:
+        yield op.inputs[x.value_index if op.type == "IdentityN" else 0]
+    elif op.type == "ConcatV2":
+        yield from op.inputs[:-1]
+    elif op.type == "Split":
+        yield op.inputs[1]
+    elif op.type == "RealDiv" and np.all(tf.get_static_value(op.inputs[1])):  # a constant, not 0
+        yield op.inputs[0]
+    elif tf.is_symbolic_tensor(outer := _captured(x)):
+        yield outer
 
 
-def _is_vector(x: tf.Tensor) -> bool:
-    return x.shape.rank is not None and sum(size != 1 for size in x.shape) <= 1
+def _normalizes(op: Operation) -> bool:
+    """Whether `op` divides by a standard deviation, as the spelled-out normalizations do."""
+    if op.type == "RealDiv":
+        return bool(op.inputs[1].op.type == "Sqrt")
+    factors = [x.op for x in op.inputs] if op.type == "Mul" else []
+    factors += [x.op for factor in factors if factor.type == "Mul" for x in factor.inputs]
+    return any(factor.type == "Rsqrt" for factor in factors)
+
+
+def _is_finite_parameter(x: Tensor) -> bool:
+    """A finite constant, or a variable with one value per channel. A larger one may be a mask."""
+    if x.op.type == "ReadVariableOp":
+        return x.shape.rank is not None and sum(size != 1 for size in x.shape) <= 1
+    value = tf.get_static_value(x) if x.op.type == "Const" else _captured(x)
+    return value is not None and bool(np.isfinite(np.asarray(value, np.float64)).all())
+
+
+def _captured(x: Tensor) -> Tensor | None:
+    """The tensor outside a function that `x` stands for within it."""
+    captures = getattr(x.graph, "captures", ()) if x.op.type == "Placeholder" else ()
+    return next((outer for outer, inner in captures if inner is x), None)

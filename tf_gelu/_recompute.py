@@ -35,7 +35,7 @@ def recompute(
     XLA cannot tell that x from the forward pass's. Otherwise it would share the steps of the two
     formulas, and keep those in memory.
     """
-    tagged = (_tag.op_of(op.node_def) or "" for op in x.consumers())
+    tagged = (_tag.op_of(op.node_def) or "" for op in y.op.inputs[1].consumers())
     if should_record_backprop([y]) or any(op.endswith("Grad") for op in tagged):
         return x  # higher derivatives are faster if they do share those steps
     readers, cheap = _late_readers(y)
@@ -101,8 +101,10 @@ def _rewire(reader: Operation, copies: dict[Operation, Tensor], cheap: set[Opera
     def copy(tensor: Tensor) -> Tensor:
         op = tensor.op
         if op in cheap and op not in copies:
-            inputs, attributes = list(map(copy, op.inputs)), dict(op.node_def.attr)
-            copies[op] = op.graph.create_op(op.type, inputs, attrs=attributes).outputs[0]
+            inputs = list(map(copy, op.inputs))
+            attributes = {a.name: op.node_def.attr[a.name] for a in op.op_def.attr}
+            with tf.device(op.device), tf.control_dependencies(op.control_inputs):
+                copies[op] = op.graph.create_op(op.type, inputs, attrs=attributes).outputs[0]
         return copies.get(op, tensor)
 
     for index, tensor in enumerate(reader.inputs):

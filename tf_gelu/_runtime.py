@@ -13,16 +13,10 @@ import tensorflow as tf
 from tf_gelu import _library, _tf_internals
 
 
-@contextlib.contextmanager
-def _local(device: str) -> Iterator[None]:
-    """Runs ops at once and on a device of this process, even within a graph or a remote scope."""
-    this_process = _tf_internals.context().host_address_space()
-    with _tf_internals.eager_mode(), tf.device(f"{this_process}/device:{device}"):
-        yield
-
-
 def _info() -> Any:
-    with _local("CPU:0"):
+    """Runs at once and in this process, even within a graph or a remote scope."""
+    this_process = _tf_internals.context().host_address_space()
+    with _tf_internals.eager_mode(), tf.device(f"{this_process}/device:CPU:0"):
         return _library.module.gelu_runtime_info()
 
 
@@ -66,16 +60,6 @@ def eager_route(device_scope: str) -> EagerRoute:
 
 
 _warn_once = functools.cache(warnings.warn)
-
-
-def gpu_lacks_kernels() -> bool:
-    """Whether this process has a GPU, and stock ops must do our work there."""
-    # A program that uses only Sessions must not have the eager runtime started for it.
-    eager = tf.compat.v1.executing_eagerly_outside_functions()
-    if not (eager and tf.config.get_visible_devices("GPU")):
-        return False
-    with _local("GPU:0"):
-        return eager_route(_tf_internals.context().device_name) is EagerRoute.STOCK_OPS
 
 
 def _calls_so_far() -> collections.Counter[str]:

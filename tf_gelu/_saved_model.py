@@ -2,20 +2,18 @@
 
 import collections
 import os
-import shutil
-from pathlib import Path
 from typing import Any
 
-from tf_gelu import _tag, _tf_internals
+from tf_gelu import _copy, _tag, _tf_internals
 from tf_gelu._recognize import Node, data_inputs, find_gelus, producer
-
-_GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
 def patch_saved_model(
     source: str | os.PathLike[str], destination: str | os.PathLike[str]
 ) -> collections.Counter[str]:
     """Writes a copy of a SavedModel whose GELUs run on the kernels wherever tf_gelu is imported.
+
+    Both paths may be any that `tf.io.gfile` takes.
 
     Returns:
       How many GELUs of each form it tagged. One counts once for each function that contains it.
@@ -24,44 +22,17 @@ def patch_saved_model(
       FileNotFoundError: If `source` is not the folder of a SavedModel.
       FileExistsError: If `destination` exists.
       ValueError: If `destination` lies within `source`, or the graph cannot be read.
+      OSError: If the copy cannot be written.
     """
-    source, destination = Path(source), Path(destination)
-    if not any((source / name).is_file() for name in _GRAPH_FILES):
-        raise FileNotFoundError(f"{source} is not a SavedModel: a folder with a saved_model.pb.")
-    if os.path.lexists(destination):
-        raise FileExistsError(f"{destination} already exists. Choose a new folder for the copy.")
-    if destination.resolve().is_relative_to(source.resolve()):
-        raise ValueError(f"{destination} lies within {source}, which must stay as it is.")
-    try:
-        model = _tf_internals.parse_saved_model(str(source))
-    except OSError as error:
-        raise ValueError(f"The graph of {source} cannot be read: {error}") from None
-
+    source, destination = os.fsdecode(source), os.fsdecode(destination)
+    model = _copy.read(source, destination)
     counts: collections.Counter[str] = collections.Counter()
     for meta_graph in model.meta_graphs:
         counts += _tag_gelus(meta_graph.graph_def.node, _v1_control_flow(meta_graph))
         for function in meta_graph.graph_def.library.function:
             counts += _tag_gelus(function.node_def, returns=function.ret)
-
-    destination.mkdir(parents=True)
-    try:
-        _copy_files(source, destination)
-        (destination / "saved_model.pb").write_bytes(model.SerializeToString(deterministic=True))
-        if (source / "fingerprint.pb").exists():
-            _tf_internals.write_fingerprint(str(destination))
-    except BaseException:
-        shutil.rmtree(destination, ignore_errors=True)
-        raise
+    _copy.write(model, source, destination)
     return counts
-
-
-def _copy_files(source: Path, destination: Path) -> None:
-    """Copies all but the graph and its fingerprint, and leaves the copies writable."""
-    for path in source.iterdir():
-        if path.is_dir():
-            shutil.copytree(path, destination / path.name, copy_function=shutil.copyfile)
-        elif path.name not in (*_GRAPH_FILES, "fingerprint.pb"):
-            shutil.copyfile(path, destination / path.name)
 
 
 def _v1_control_flow(meta_graph: Any) -> bytes:

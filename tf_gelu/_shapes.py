@@ -13,7 +13,7 @@ def broadcast_like(x: Tensor | tf.IndexedSlices, like: Tensor) -> Tensor:
     x = tf.convert_to_tensor(x)
     if x.shape == like.shape and x.shape.is_fully_defined():
         return x
-    return tf.broadcast_to(x, tf.shape(like, tf.int64))
+    return tf.broadcast_to(x, tf.shape(like))
 
 
 def same_shape(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,44 +1,77 @@
-"""Every use of TensorFlow's private names, so that a new release can break only this module."""
+"""Every use of TensorFlow's private names, so that a new release can break only this module.
+
+The package cannot work without the first few. Each of the others serves one feature, and its loss
+costs only that feature.
+"""
 
 import os
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.python import pywrap_tfe
-from tensorflow.python.autograph.impl.api import autograph_artifact as skip_autograph
-from tensorflow.python.eager.context import context, eager_mode
-from tensorflow.python.eager.record import record_operation, should_record_backprop, stop_recording
-from tensorflow.python.framework import convert_to_constants, kernels, op_def_registry, ops
-from tensorflow.python.framework.weak_tensor import WeakTensor
-from tensorflow.python.ops import array_grad, control_flow_util  # noqa: F401  (IdentityN's gradient)
-from tensorflow.python.ops.parallel_for import pfor
-from tensorflow.python.ops.weak_tensor_ops import weak_tensor_unary_op_wrapper as keep_weak_type
-from tensorflow.python.saved_model.fingerprinting_utils import write_fingerprint
-from tensorflow.python.saved_model.loader_impl import parse_saved_model
-from tensorflow.python.util import dispatch
 
-__all__ = [
-    "WeakTensor",
-    "context",
-    "dispatch",
-    "eager_mode",
-    "keep_weak_type",
-    "parse_saved_model",
-    "pfor",
-    "record_operation",
-    "should_record_backprop",
-    "skip_autograph",
-    "stop_recording",
-    "write_fingerprint",
-    "xla_optimization_barrier",
-]
-
-EagerTensor = ops.EagerTensor
-execute_eagerly = pywrap_tfe.TFE_Py_FastPathExecute  # what the generated wrappers call
 Handler = Callable[..., Any]
+
+OLDEST_TENSORFLOW = (2, 13)
+VERSION = tuple(map(int, tf.__version__.split(".")[:2]))
+if VERSION < OLDEST_TENSORFLOW:
+    _oldest = ".".join(map(str, OLDEST_TENSORFLOW))
+    raise ImportError(f"tf_gelu needs TensorFlow {_oldest} or later, but this is {tf.__version__}.")
+
+
+def _optional(name: str, default: Any = None) -> Any:
+    try:
+        return pkgutil.resolve_name(f"tensorflow.{name}")
+    except (ImportError, AttributeError):
+        return default
+
+
+def _required(name: str) -> Any:
+    if (found := _optional(name)) is None:
+        raise ImportError(f"tf_gelu needs {name}, which TensorFlow {tf.__version__} does not have.")
+    return found
+
+
+def _unchanged(function: Handler) -> Handler:
+    return function
+
+
+context = _required("python.eager.context:context")
+eager_mode = _required("python.eager.context:eager_mode")
+record_operation = _required("python.eager.record:record_operation")
+stop_recording = _required("python.eager.record:stop_recording")
+op_schema = _required("python.framework.op_def_registry:get")  # what REGISTER_OP made, or None
+_gradients = _required("python.framework.ops:gradient_registry._registry")
+_in_xla_context = _required("python.ops.control_flow_util:GraphOrParentsInXlaContext")
+
+# A few microseconds of an eager call. The second is what the generated wrappers call.
+EagerTensor = _optional("python.framework.ops:EagerTensor")
+execute_eagerly = _optional("python.pywrap_tfe:TFE_Py_FastPathExecute")
+# Faster tracing.
+skip_autograph = _optional("python.autograph.impl.api:autograph_artifact", _unchanged)
+# Ragged tensors and extension types.
+add_dispatch = _optional("python.util.dispatch:add_dispatch_support", _unchanged)
+elementwise = _optional("python.util.dispatch:register_unary_elementwise_api", _unchanged)
+# Weak types.
+WeakTensor = _optional("python.framework.weak_tensor:WeakTensor", ())
+keep_weak_type = _optional("python.ops.weak_tensor_ops:weak_tensor_unary_op_wrapper", _unchanged)
+# Recomputing under XLA.
+xla_optimization_barrier = _optional("compiler.tf2xla.ops.gen_xla_ops:xla_optimization_barrier")
+should_record_backprop = _optional("python.eager.record:should_record_backprop")
+CAN_REWIRE = bool(xla_optimization_barrier and should_record_backprop) and all(
+    hasattr(tf.Operation, name) for name in ("_update_input", "_id", "_control_outputs")
+)
+# The kernels under `tf.vectorized_map`.
+vectorized = _optional("python.ops.parallel_for.pfor:wrap")
+_vectorizers = _optional("python.ops.parallel_for.pfor:_pfor_converter_registry")
+# `patch_saved_model` and its fingerprints.
+parse_saved_model = _optional("python.saved_model.loader_impl:parse_saved_model")
+write_fingerprint = _optional("python.saved_model.fingerprinting_utils:write_fingerprint")
+# Frozen graphs without tags.
+_freezing = _optional("python.framework.convert_to_constants")
+# A line of `python -m tf_gelu`.
+_kernels_of = _optional("python.framework.kernels:get_registered_kernels_for_op")
 
 
 def keras_package() -> str:
@@ -63,27 +96,22 @@ def producer_name(symbol: Any) -> str | None:
     return history[0].name if history else None
 
 
-def op_schema(op: str) -> Any:
-    """The `OpDef` that `REGISTER_OP` made, or None."""
-    return op_def_registry.get(op)
-
-
 def kernel_devices(op: str) -> set[str]:
-    return {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel}
+    return {kernel.device_type for kernel in _kernels_of(op).kernel}
 
 
 def tracing_for_xla() -> bool:
     """Whether the graph being traced is that of a `jit_compile=True` function, or lies in one."""
-    return bool(control_flow_util.GraphOrParentsInXlaContext(ops.get_default_graph()))
+    return bool(_in_xla_context(tf.compat.v1.get_default_graph()))
 
 
 def shap_is_tracing() -> bool:
     """Whether SHAP's DeepExplainer has swapped the gradients of stock ops for its own rules."""
-    return "shap_Mul" in ops.gradient_registry._registry
+    return "shap_Mul" in _gradients
 
 
 def set_attr(op: tf.Operation, name: str, value: str) -> None:
-    op._set_attr(name, AttrValue(s=value.encode()))
+    op._set_attr(name, tf.compat.v1.AttrValue(s=value.encode()))
 
 
 def set_input(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
@@ -100,19 +128,16 @@ def successors(op: tf.Operation) -> list[tf.Operation]:
 
 
 def wrap_gradient(op: str, wrap: Callable[[Handler], Handler]) -> None:
-    entry = ops.gradient_registry._registry[op]
-    entry["type"] = wrap(entry["type"])
+    _gradients[op]["type"] = wrap(_gradients[op]["type"])
 
 
-def wrap_vectorizer(op: str, wrap: Callable[[Handler], Handler]) -> None:
-    pfor._pfor_converter_registry[op] = wrap(pfor._pfor_converter_registry[op])
-
-
-def add_vectorizer(op: str, vectorizer: Handler) -> None:
-    pfor._pfor_converter_registry.setdefault(op, vectorizer)
+def wrap_vectorizer(op: str, wrap: Callable[[Any], Handler]) -> None:
+    """`wrap` gets TensorFlow's rule for the op, or None."""
+    if vectorized and _vectorizers:
+        _vectorizers[op] = wrap(_vectorizers.get(op))
 
 
 def wrap_freezing(wrap: Callable[[Handler], Handler]) -> None:
     """Wraps the step that gives every `convert_variables_to_constants` function its GraphDef."""
-    step = convert_to_constants._replace_variables_by_constants
-    convert_to_constants._replace_variables_by_constants = wrap(step)
+    if step := getattr(_freezing, "_replace_variables_by_constants", None):
+        _freezing._replace_variables_by_constants = wrap(step)

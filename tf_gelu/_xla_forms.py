@@ -84,7 +84,9 @@ def _exp2(x: Tensor, shift: int, short: bool = False) -> Tensor:
     whole = tf.math.rint(x)  # tf.floor takes twenty times as long to compile
     # This sum has the exponent in its lowest bits, and the product shifts all others out.
     exponent = tf.bitcast(whole + (2.0**fraction_bits + bias + shift), integers, name="low_bits")
-    power = tf.bitcast(exponent * (1 << fraction_bits), x.dtype, name="power_of_two")
+    power = tf.bitcast(
+        exponent * integers.as_numpy_dtype(1 << fraction_bits), x.dtype, name="power_of_two"
+    )
     return power * _polynomial(SHORT_EXP2 if short else EXP2[x.dtype.name], x - whole)
 
 

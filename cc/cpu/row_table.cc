@@ -1,5 +1,6 @@
 #include "cc/cpu/row_table.h"
 
+#include <cfenv>
 #include <mutex>
 
 #include "cc/math/element.h"
@@ -58,9 +59,14 @@ void PrepareRowTables(Form form) {
   static std::once_flag filled[std::size(kFormNames)];
   std::call_once(filled[int(form)], [form] {
     using Precision = std::conditional_t<sizeof(Real) == 4, SinglePrecision, DoublePrecision>;
+    // The program may have narrowed the x87 unit, which computes in long double, to 53 bits.
+    std::fenv_t saved;
+    std::fegetenv(&saved);
+    std::fesetenv(FE_DFL_ENV);
     Switch(form, std::make_index_sequence<std::size(kFormNames)>{}, [&](auto constant) {
       Fill<std::tuple_element_t<size_t(constant()), Forms<Precision>>>(row_tables<Real>[int(form)]);
     });
+    std::fesetenv(&saved);
   });
 }
 

@@ -105,7 +105,8 @@ struct Depths : NodeNumbers {
 // that has state. Any other node finishes once its inputs are there.
 class Waits {
  public:
-  explicit Waits(const Graph& graph) {
+  // With `branches`, a side of a Switch counts too, since a node that reads it may be dead.
+  explicit Waits(const Graph& graph, bool branches = false) : branches_(branches) {
     for (const Node* node : TopologicalOrder(graph)) Of(node);
   }
 
@@ -144,20 +145,31 @@ class Waits {
   // This also serves the nodes that a rewrite adds. No rewrite changes the set of an old node.
   Set Of(const Node* node) {
     if (const auto found = sets_.find(node->id()); found != sets_.end()) return found->second;
-    Bits own;
-    if (MayBlock(node)) {
-      own.resize(blockers_ / 64 + 1);
-      own.back() = uint64_t{1} << blockers_++ % 64;
-    }
-    Set set = std::make_shared<Bits>(std::move(own));
-    for (const Node* input : node->in_nodes()) {
-      if (!HidesItsInputs(node)) set = Union(Of(input), set);
+    Set set = MayBlock(node) ? Only(node, Graph::kControlSlot) : none_;
+    for (const Edge* edge : node->in_edges()) {
+      if (HidesItsInputs(node)) break;
+      set = Union(Of(edge->src()), set);
+      if (branches_ && edge->src()->IsSwitch())
+        set = Union(set, Only(edge->src(), edge->src_output()));
     }
     return sets_[node->id()] = set;
   }
 
+  Set Only(const Node* node, int output) {
+    const size_t bit = bits_.emplace(std::pair(node->id(), output), bits_.size()).first->second;
+    Bits bits(bit / 64 + 1);
+    bits.back() = uint64_t{1} << bit % 64;
+    return std::make_shared<Bits>(std::move(bits));
+  }
+
+  const bool branches_;
+  const Set none_ = std::make_shared<Bits>();
   absl::flat_hash_map<int, Set> sets_;
-  size_t blockers_ = 0;
+  absl::flat_hash_map<std::pair<int, int>, size_t> bits_;
+};
+
+struct WaitsAndBranches : Waits {
+  explicit WaitsAndBranches(const Graph& graph) : Waits(graph, /*branches=*/true) {}
 };
 
 }  // namespace tf_gelu::graph

@@ -82,6 +82,7 @@ void RunRewrites(Stage stage, const Names& disabled, const PassOptions& options)
               stage == Stage::kAfterGrappler || options.is_function_graph || pruned);
   if (stage == Stage::kBeforeGrappler) {
     CopyArgumentShapes(graph, kShapesAttribute, kDeclaredShapesAttribute);
+    if (MixesPrecision(options)) JoinInferList();
   } else {
     CopyArgumentShapes(graph, kDeclaredShapesAttribute, kShapesAttribute);
   }

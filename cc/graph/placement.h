@@ -42,18 +42,6 @@ inline bool ChangesLayout(const tensorflow::Device& device, const PassOptions& o
          options.session_options->config.graph_options().rewrite_options().cpu_layout_conversion();
 }
 
-// Whether any of Grappler's kinds of automatic mixed precision is on.
-inline bool MixesPrecision(const PassOptions& options) {
-  if (!options.session_options) return false;
-  const auto& config = options.session_options->config.graph_options().rewrite_options();
-  for (const auto toggle :
-       {config.auto_mixed_precision(), config.auto_mixed_precision_cpu(),
-        config.auto_mixed_precision_mkl(), config.auto_mixed_precision_onednn_bfloat16()}) {
-    if (toggle != config.DEFAULT && toggle != config.OFF) return true;
-  }
-  return false;
-}
-
 // Whether TF_XLA_FLAGS extends auto-clustering to the CPU. TensorFlow's own parser is in a library
 // that plugins do not link with.
 inline bool CpuGlobalJitFlag() {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "cc/graph/dependencies.h"
 #include "tensorflow/core/common_runtime/shape_refiner.h"
 
@@ -30,10 +30,12 @@ inline void CopyArgumentShapes(Graph* graph, const char* from, const char* to) {
 // they are equal: it does so after a cond, a partition, a TensorArray or a variable. For these ops
 // a shared handle does mean the same size.
 inline bool KeepsSizes(const Node* node) {
-  for (const char* family : {"MatMul", "Conv", "Einsum", "BatchNorm", "LayerNorm"}) {
-    if (absl::StrContains(node->type_string(), family)) return true;  // with their fused variants
-  }
-  return IsOurs(node) ||
+  std::string_view op = node->type_string();
+  for (const char* variant : {"_", "Mkl", "Native", "Fused"}) absl::ConsumePrefix(&op, variant);
+  constexpr std::string_view kLayers[] = {
+      "MatMul", "BatchMatMul", "BatchMatMulV2",         "BatchMatMulV3", "Einsum",   "Conv",
+      "Conv2D", "Conv3D",      "DepthwiseConv2dNative", "BatchNormV3",   "LayerNorm"};
+  return IsOurs(node) || absl::c_linear_search(kLayers, op) ||
          Is(node, {"Identity", "Switch", "Enter", "StopGradient", "Cast", "Transpose", "ExpandDims",
                    "Squeeze", "Split", "SplitV", "Unpack", "Mean", "Sum", "Softmax"}) ||
          Is(node, {"Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Maximum", "Minimum",

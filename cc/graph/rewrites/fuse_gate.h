@@ -89,10 +89,11 @@ struct FuseGate {
         ordered &= depths.Of(input) < depth || absl::c_linear_search(chain, input);
       }
     }
-    Waits& waits = facts.Get<Waits>();
+    Waits& waits = facts.Get<WaitsAndBranches>();
     if (!ordered || !waits.Covers(value_gradient, chain[0]) ||
         !waits.Covers(chain[0], value_gradient)) {
-      return Refuse("one of the two gradients would have to wait for something new");
+      return Refuse(
+          "one of the two gradients would have to wait for something new, or share a branch");
     }
     return absl::OkStatus();
   }
@@ -107,20 +108,18 @@ struct FuseGate {
     const std::optional<Shape> gate = shapes.Of(Input(gelu, 0));
     const auto holds_gate = [&](Output vector) { return gate && shapes.HeldBy(vector) == gate; };
     const auto changes_nothing = [&](const Node* step) {
-      const Output argument = Input(step, 1);
-      if (!Is(step, {"Sum"})) return holds_gate(argument);
+      if (Is(step, {"BroadcastTo", "Reshape"})) return holds_gate(Input(step, 1));
+      if (!Is(step, {"Sum"})) return Is(step, {"Identity"});
       // Broadcasting two equal shapes leaves no axes to sum over.
-      return Integers(argument) == Shape{} || (Is(argument.node, {"BroadcastGradientArgs"}) &&
-                                               absl::c_all_of(Inputs(argument.node), holds_gate));
+      const Output axes = Input(step, 1);
+      return Integers(axes) == Shape{} || (Is(axes.node, {"BroadcastGradientArgs"}) &&
+                                           absl::c_all_of(Inputs(axes.node), holds_gate));
     };
     Nodes nodes = {gradient};
-    for (const char* op : {"BroadcastTo", "Reshape", "Sum", "Mul"}) {
-      Node* step = Input(nodes.back(), 0).node;
-      if (Is(step, {op}) && ElementUses({step}).size() == 1 &&
-          (Is(step, {"Mul"}) || changes_nothing(step))) {
-        nodes.push_back(step);
-      }
-    }
+    do {
+      nodes.push_back(Input(nodes.back(), 0).node);
+      if (ElementUses({nodes.back()}).size() != 1) return {};
+    } while (changes_nothing(nodes.back()));
     const bool matches = Is(nodes.back(), {"Mul"}) && SameDevice(nodes.back(), gelu) &&
                          absl::c_is_permutation(Inputs(nodes.back()), std::vector{upstream, value});
     return matches ? nodes : Nodes{};

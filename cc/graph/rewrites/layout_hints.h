@@ -7,6 +7,7 @@
 // and it links y to each operand by ops that Grappler knows.
 #pragma once
 
+#include "cc/graph/mixed_precision.h"
 #include "cc/graph/rewrite.h"
 
 namespace tf_gelu::graph {

@@ -1,0 +1,83 @@
+"""Reads a SavedModel's graph, and writes a copy of the model with another graph."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tf_gelu import _tf_internals
+
+gfile = tf.io.gfile
+_GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_FINGERPRINT = "fingerprint.pb"
+
+
+@contextlib.contextmanager
+def _as_os_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError(f"Cannot {action}: {error.message}") from None
+
+
+def _resolved(path: str) -> str:
+    path = path.removeprefix("file://")
+    return (path if "://" in path else os.path.realpath(path)).rstrip("/") + "/"
+
+
+def read(source: str, destination: str) -> Any:
+    """The `SavedModel` message, once it is clear that the copy can be made."""
+    with _as_os_errors(f"copy {source} to {destination}"):
+        if not any(gfile.exists(gfile.join(source, name)) for name in _GRAPH_FILES):
+            raise FileNotFoundError(
+                f"{source} is not a SavedModel: a folder with a saved_model.pb."
+            )
+        if gfile.exists(destination) or os.path.lexists(destination):
+            raise FileExistsError(
+                f"{destination} already exists. Choose a new folder for the copy."
+            )
+    if _resolved(destination).startswith(_resolved(source)):
+        raise ValueError(f"{destination} lies within {source}, which must stay as it is.")
+    try:
+        model = _tf_internals.parse_saved_model(source)
+    except (OSError, UnicodeError, tf.errors.OpError) as error:
+        raise ValueError(f"The graph of {source} cannot be read: {error}") from None
+    if not model.meta_graphs:
+        raise ValueError(f"The graph of {source} cannot be read: its file holds no graph.")
+    return model
+
+
+def write(model: Any, source: str, destination: str) -> None:
+    """If anything fails, no folder is left that was not there before."""
+    with _as_os_errors(f"write {destination}"):
+        outermost = destination.rstrip("/")
+        while (parent := os.path.dirname(outermost)) and not parent.endswith((":", "/")):
+            if gfile.exists(parent):
+                break
+            outermost = parent
+        try:
+            _copy_folder(source, destination, but=(*_GRAPH_FILES, _FINGERPRINT))
+            with gfile.GFile(gfile.join(destination, "saved_model.pb"), "wb") as file:
+                file.write(model.SerializeToString(deterministic=True))
+            if _tf_internals.write_fingerprint and gfile.exists(gfile.join(source, _FINGERPRINT)):
+                _tf_internals.write_fingerprint(destination)
+        except BaseException:
+            with contextlib.suppress(tf.errors.OpError):
+                gfile.rmtree(outermost)
+            raise
+
+
+def _copy_folder(source: str, destination: str, but: tuple[str, ...] = ()) -> None:
+    """Unlike `gfile.copy`, this leaves the copy of a read-only file writable."""
+    gfile.makedirs(destination)
+    for name in set(gfile.listdir(source)).difference(but):
+        original, copy = gfile.join(source, name), gfile.join(destination, name)
+        if gfile.isdir(original):
+            _copy_folder(original, copy)
+            continue
+        with gfile.GFile(original, "rb") as reader, gfile.GFile(copy, "wb") as writer:
+            writer.write(b"")  # a GFile creates its file at the first write
+            shutil.copyfileobj(reader, writer, 1 << 24)
