@@ -60,10 +60,9 @@ KERNELS = {
     "torch": Contender("torch", "peers.torch_kernel"),
     "onnxruntime": Contender("onnxruntime", "peers.onnx_kernel"),
 }
-# At the one size where they are reported, ours also runs in a graph and under XLA.
-TRACED = in_process(
-    "tensorflow", "kernels.kernel", ours_graph=("ours", "graph"), ours_xla=("ours", "xla")
-)
+# At the one size where it is reported, ours also runs in a graph.
+TRACED = in_process("tensorflow", "kernels.kernel", ours_graph=("ours", "graph"))
+XLA = in_process("tensorflow", "kernels.kernel", ours_xla=("ours", "xla"), xla=STOCK["xla"])
 FUSED = {
     **in_process("tensorflow", "kernels.fused", ours=("ours", "graph"), xla=STOCK["xla"]),
     **in_process(
@@ -185,6 +184,9 @@ SUITES = {
         )
         + step_cells("Dense(512), inference", "differential equation"),
         measure_step,
+    ),
+    "xla": Suite(
+        kernel_cells(isa=ISAS[:1], form=FORMS), lambda workers, cell: workers.time(XLA, cell, 9)
     ),
     "xla steps": Suite(
         step_cells("12 narrow blocks", "6 BERT-wide blocks", "4 gated blocks", policies=BOTH),

@@ -203,7 +203,7 @@ TABLES: dict[str, Callable[[], str]] = {
         times("ours") | {"spread": spread} | times("ours_graph", *PEERS, "relu"),
     ),
     "xla": lambda: table(
-        [row for row in at_one_size() if row["isa"] == at_one_size()[0]["isa"]],
+        rows("xla"),
         ["dtype", "form"],
         times("ours_xla") | ratio("gain over stock under XLA", ["xla"], "ours_xla"),
     ),

@@ -5,7 +5,7 @@ import hypothesis
 import pytest
 import tensorflow as tf
 
-from tf_gelu import _library
+from tf_gelu._runtime import library
 from verify import reference
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
@@ -61,14 +61,14 @@ def grappler(request):
 
 @pytest.fixture
 def has_kernels():
-    return _library.module is not None
+    return library.module is not None
 
 
 def pytest_runtest_setup(item):
     """`make test-no-library` sets this variable. Without it a missing library fails the tests."""
     if os.environ.get("TF_GELU_TEST_NO_LIBRARY"):
-        assert _library.module is None
+        assert library.module is None
         if item.get_closest_marker("kernels"):
             pytest.skip("needs the kernels")
     else:
-        assert _library.module, _library.failure
+        assert library.module, library.failure

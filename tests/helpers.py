@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 import tf_gelu
-from tf_gelu import _library, _tf_internals
+from tf_gelu._runtime import internals, library
 
 ROOT = Path(__file__).parents[1]
 STOCK = {
@@ -22,7 +22,7 @@ STOCK = {
 }
 # Without the library, results are only as accurate as stock GELU's, whose error in the tail is
 # absolute. This is what float32 comparisons then allow besides their own bound.
-STOCK_ERROR = 0 if _library.module else 2**-15
+STOCK_ERROR = 0 if library.module else 2**-15
 STOCK_OPS = {"Erfc", "Exp", "Tanh", "Sigmoid", "Pow"}
 
 
@@ -57,7 +57,7 @@ def step_of(function, *weights):
 @contextlib.contextmanager
 def collected_graphs():
     """Yields a list that ends up with the final nodes of each `tf.function` that has run."""
-    context, functions = _tf_internals.context(), []
+    context, functions = internals.context(), []
     context.enable_graph_collection()
     try:
         yield functions
@@ -88,7 +88,7 @@ def executed_ops(action):
 
 def assert_fused(action, *ops):
     """Runs `action`, and where there are kernels, checks that `ops` ran and no stock formula."""
-    if not _library.module:
+    if not library.module:
         action()
         return
     ran = executed_ops(action)

@@ -8,7 +8,7 @@ from tensorflow.python.grappler import cluster, tf_optimizer
 
 import tf_gelu
 from tests.helpers import STOCK, normal, op_types, python, rewritten, step_of
-from tf_gelu import _tf_internals
+from tf_gelu._runtime import internals
 
 pytestmark = [
     pytest.mark.kernels,
@@ -102,7 +102,7 @@ def test_the_layout_optimizer_leaves_as_few_transposes_as_for_stock():
 
 
 def test_mixed_precision_needs_no_more_casts_than_for_stock():
-    if "GPU" not in _tf_internals.kernel_devices("Gelu"):
+    if "GPU" not in internals.kernel_devices("Gelu"):
         pytest.skip("needs a build with CUDA")
     tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True})
     tf.function(lambda x: tf_gelu.gelu(x))(1.0)  # the pass puts our ops on Grappler's list

@@ -11,7 +11,7 @@ from build_support import compiler
 from build_support.config import CONFIG
 from build_support.installed_tensorflow import require_tensorflow
 from tests.helpers import python, start_python
-from tf_gelu import _forms
+from tf_gelu._formulas import plain
 
 pytestmark = pytest.mark.kernels
 
@@ -73,7 +73,7 @@ def test_a_gpu_does_not_change_a_traced_graph(on_stand_in_gpu):
     assert on_stand_in_gpu(TRACE).split()[-1] == python(TRACE, CUDA_VISIBLE_DEVICES="").split()[-1]
 
 
-@pytest.mark.skipif(not _forms._MAXIMUM_KEEPS_NAN, reason="each clamp takes two ops")
+@pytest.mark.skipif(not plain._MAXIMUM_KEEPS_NAN, reason="each clamp takes two ops")
 def test_a_gpu_without_kernels_does_no_more_work_than_for_stock_gelu(on_stand_in_gpu):
     """This is after a product, as in a model, where neither guard nor cast is added."""
     on_stand_in_gpu(
@@ -152,14 +152,14 @@ def cluster_of(**jobs):
 CLIENT = """
 import json, sys, numpy as np, tensorflow as tf, tf_gelu
 from tests.helpers import gelu_derivatives
-from tf_gelu import _library
+from tf_gelu._runtime import library
 
 cluster = tf.train.ClusterSpec(json.loads(sys.argv[1]))
 EXPECTED = [[0.8413447461], [1.083315471]]
 
 def kernel_runs(task):
     with tf.device(f"/job:worker/task:{task}/device:CPU:0"):
-        return int(tf.reduce_sum(_library.module.gelu_runtime_info().calls))
+        return int(tf.reduce_sum(library.module.gelu_runtime_info().calls))
 """
 
 

@@ -1,5 +1,6 @@
 """Each test runs the exported file."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -104,6 +105,17 @@ def test_stored_keras_file():
     got = tf.keras.models.load_model(FIXTURES / "model.keras")(X)
     expected = [reference.derivative(form, X) for form in [*reference.FORMS, "tanh", "quick"]]
     expected[-1] *= X
+    np.testing.assert_allclose(got, expected, rtol=1e-6, atol=STOCK_ERROR)
+
+
+def test_stored_pickle():
+    """Written by tf_gelu 0.2.0: both layers and a function."""
+    gelu, geglu, function = pickle.loads((FIXTURES / "layers.pickle").read_bytes())
+    quick = reference.derivative("quick", X)
+    got, expected = (
+        [gelu(X), geglu([X, X]), function(X)],
+        [reference.derivative("tanh", X), quick * X, quick],
+    )
     np.testing.assert_allclose(got, expected, rtol=1e-6, atol=STOCK_ERROR)
 
 

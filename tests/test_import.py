@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.helpers import python
 from tests.test_build import fake_distribution
-from tf_gelu import _library, _tf_internals
+from tf_gelu._runtime import internals, library
 
 
 def test_an_old_tensorflow_gets_a_clear_message():
@@ -17,10 +17,10 @@ def test_an_old_tensorflow_gets_a_clear_message():
 
 
 def test_the_loss_of_optional_private_names_costs_only_their_features(tmp_path):
-    with open(_tf_internals.__file__) as source:
+    with open(internals.__file__) as source:
         optional = re.findall(r'_optional\("(.*?)"', source.read())
     assert len(optional) > 10
-    assert all(map(_tf_internals._optional, optional))  # this TensorFlow has them all
+    assert all(map(internals._optional, optional))  # this TensorFlow has them all
     python(
         """
         import pkgutil, sys, numpy as np, tensorflow as tf
@@ -28,7 +28,7 @@ def test_the_loss_of_optional_private_names_costs_only_their_features(tmp_path):
         pkgutil.resolve_name = lambda name: found(name + "_gone" * (name[11:] in sys.argv))
         import tf_gelu
         from tests.helpers import normal, step_of
-        assert tf_gelu._tf_internals.write_fingerprint is None
+        assert tf_gelu._runtime.internals.write_fingerprint is None
 
         w, x = normal(4, 4, dtype="float16", scale=0.3), normal(3, 4, dtype="float16")
         step = step_of(lambda x: tf.nn.gelu(x) @ w, w)
@@ -46,11 +46,11 @@ def test_two_distributions_in_one_folder_are_reported(tmp_path, monkeypatch, rec
     monkeypatch.setattr(tf, "__file__", str(tmp_path / "tensorflow/__init__.py"))
     fake_distribution(tmp_path, "tensorflow-cpu", "2.21.0")
     fake_distribution(tmp_path, "tensorflow-hub", "0.16.1", package="tensorflow_hub")
-    _library.warn_of_two_tensorflows()
+    library.warn_of_two_tensorflows()
     assert not recwarn
     fake_distribution(tmp_path, "tensorflow", "2.22.1")
     with pytest.warns(match="tensorflow-2.22.1 and tensorflow_cpu-2.21.0 share one folder"):
-        _library.warn_of_two_tensorflows()
+        library.warn_of_two_tensorflows()
 
 
 @pytest.mark.kernels

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 import tf_gelu
 from tests.helpers import python
-from tf_gelu import _library, _ops, _tf_internals
+from tf_gelu._core import table
+from tf_gelu._runtime import internals, library
 
 pytestmark = pytest.mark.kernels
 REPORT = "import runpy; runpy.run_module('tf_gelu', run_name='__main__')"
@@ -29,22 +30,22 @@ def test_the_library_exports_nothing_and_needs_neither_python_nor_cuda():
 @pytest.mark.skipif("TF_GELU_CUDA" not in os.environ, reason="the build may have CUDA or not")
 def test_gpu_kernels_are_registered_as_asked():
     expected = {"CPU", "GPU"} if os.environ["TF_GELU_CUDA"] == "1" else {"CPU"}
-    for op in _ops.OPS:
-        assert _tf_internals.kernel_devices(op) == expected
+    for op in table.OPS:
+        assert internals.kernel_devices(op) == expected
 
 
 def test_the_tables_of_ops_agree_with_the_schemas():
-    assert [name.decode() for name in _library.module.gelu_runtime_info().ops.numpy()] == [
-        *_ops.OPS
+    assert [name.decode() for name in library.module.gelu_runtime_info().ops.numpy()] == [
+        *table.OPS
     ]
-    for name, op in _ops.OPS.items():
-        schema = _tf_internals.op_schema(name)
+    for name, op in table.OPS.items():
+        schema = internals.op_schema(name)
         assert (op.num_operands, op.num_results) == (len(schema.input_arg), len(schema.output_arg))
 
 
 @pytest.fixture
 def unbuilt(tmp_path):
-    shutil.copytree(_library.FOLDER, tmp_path / "tf_gelu", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(library.FOLDER, tmp_path / "tf_gelu", ignore=shutil.ignore_patterns("*.so"))
     return tmp_path
 
 
@@ -99,7 +100,7 @@ def test_another_library_has_registered_gelu(tmp_path):
     [
         ("platform.system", lambda: "Darwin", "need Linux, and this is Darwin"),
         ("tensorflow.__version__", f"{tf.__version__}-dev20270101", "this is TensorFlow .*-dev"),
-        ("tf_gelu._library.FILES", {}, "not been built|installed without its kernels"),
+        ("tf_gelu._runtime.library.FILES", {}, "not been built|installed without its kernels"),
     ],
 )
 def test_no_library_suits(name, value, message, monkeypatch):

@@ -91,7 +91,7 @@ def test_every_spelling_loads_in_a_new_process(tmp_path):
         model = tf.keras.models.load_model(sys.argv[1])
         with tf_gelu.count_kernels() as counts:
             got = model(x)
-        assert counts == {"Gelu": 6, "Geglu": 2} or not tf_gelu._library.module, counts
+        assert counts == {"Gelu": 6, "Geglu": 2} or not tf_gelu._runtime.library.module, counts
         forms = ["none", "tanh", "quick", "tanh", "quick", "tanh", "tanh", "quick"]
         expected = [reference.derivative(f, x) * (x if i > 5 else 1) for i, f in enumerate(forms)]
         np.testing.assert_allclose(got, expected, rtol=1e-6, atol=STOCK_ERROR)

@@ -1,14 +1,15 @@
-"""Imports run one way: between the folders, and between the modules of the package."""
+"""Imports run one way: between the folders, and between the parts of the package."""
 
 import ast
 import graphlib
 import re
 
 from tests.helpers import ROOT
-from tf_gelu import _library
+from tf_gelu._runtime import library
 
 # A folder may import only those after it.
 FOLDERS = ["tests", "benchmarks", "examples", "verify", "tf_gelu", "tools", "build_support"]
+SUBPACKAGES = ["_keras", "_files", "_core", "_formulas", "_runtime"]
 
 
 def imports(path):
@@ -38,7 +39,14 @@ def test_no_modules_import_each_other():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules) > 30
 
 
+def test_within_the_package_imports_point_down():
+    for path in library.FOLDER.glob("*/*.py"):
+        ours = {name.split(".")[1] for name in imports(path) if name.startswith("tf_gelu.")}
+        assert ours <= set(SUBPACKAGES[SUBPACKAGES.index(path.parent.name) :]), path
+    assert len(list(library.FOLDER.glob("*.py"))) <= 10
+
+
 def test_one_module_imports_tensorflows_private_names():
-    private = re.compile(r"tensorflow\.(python|core)")
-    files = [p.name for p in _library.FOLDER.glob("*.py") if any(map(private.match, imports(p)))]
-    assert files == ["_tf_internals.py"]
+    private = re.compile(r"tensorflow\.(python|core|compiler)|tf\.__internal__|resolve_name")
+    files = [p.name for p in library.FOLDER.rglob("*.py") if private.search(p.read_text())]
+    assert files == ["internals.py"]

@@ -41,7 +41,7 @@ def test_layers_follow_the_keras_that_transformers_chooses():
         clip.build()
         with tf_gelu.count_kernels() as counts:
             clip(tf.constant([[1, 2]]))
-        assert counts == {"Gelu": 2} or not tf_gelu._library.module, counts
+        assert counts == {"Gelu": 2} or not tf_gelu._runtime.library.module, counts
 
         model = tf.keras.Sequential([tf.keras.Input((1,)), GELU(), tf_gelu.GELU(True)])
         assert all(type(layer) is tf_gelu.GELU for layer in model.layers)

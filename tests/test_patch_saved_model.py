@@ -120,7 +120,7 @@ def test_copies_of_keras_and_v1_models_serve_with_and_without_tf_gelu(tmp_path):
         import tf_gelu
         with tf_gelu.count_kernels() as counts:
             serve()
-        assert counts == {"Gelu": 2} or not tf_gelu._library.module, counts
+        assert counts == {"Gelu": 2} or not tf_gelu._runtime.library.module, counts
         """,
         tmp_path,
         CUDA_VISIBLE_DEVICES="",  # on a GPU, one of them would be a BiasGelu

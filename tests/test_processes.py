@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from tests.helpers import finish, python, start_python
-from tf_gelu import _library, _runtime
+from tf_gelu._runtime import kernels, library
 
 PYTEST = "import sys, pytest; sys.exit(pytest.main(['-p', 'no:cacheprovider', *sys.argv[1:]]))"
-INSTRUCTION_SET = _runtime.instruction_set() if _library.module else None
+INSTRUCTION_SET = kernels.instruction_set() if library.module else None
 LOWER = {"avx512": ["avx2", "sse2"], "avx2": ["sse2"]}.get(INSTRUCTION_SET, [])
 
 
 @pytest.mark.parametrize("name", LOWER)
 def test_accuracy_on_lower_instruction_sets(name):
-    check = f"from tf_gelu import _runtime; assert _runtime.instruction_set() == '{name}'; "
+    check = f"from tf_gelu._runtime import kernels; assert kernels.instruction_set() == '{name}'; "
     tests = ["tests/test_accuracy.py", "tests/test_fused.py", "-k", "accuracy or eager"]
     assert " passed" in python(check + PYTEST, *tests, TF_GELU_ISA=name)
 

@@ -18,7 +18,7 @@ from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 import tf_gelu
 from tests.helpers import normal
-from tf_gelu._tf_internals import tracing_for_xla
+from tf_gelu._runtime.internals import tracing_for_xla
 
 v1 = tf.compat.v1
 WIDTH = 4

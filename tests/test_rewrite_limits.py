@@ -8,7 +8,7 @@ import tf_gelu
 from tests.helpers import normal, op_types, python, rewritten, step_of
 from tests.test_random_graphs import STOCK
 from tests.test_rewrites import our_ops
-from tf_gelu import _switches
+from tf_gelu._runtime import switches
 
 X, ROW = normal(3, 4), normal(1, 4, seed=1)
 ANY_ROWS = tf.TensorSpec([None, 4])
@@ -241,7 +241,7 @@ def test_recomputing_can_be_switched_off_under_xla(monkeypatch):
 @pytest.mark.parametrize("jit", [pytest.param(False, marks=pytest.mark.kernels), True])
 def test_an_unknown_name_is_an_error_that_lists_the_known_ones(jit, monkeypatch):
     monkeypatch.setenv("TF_GELU_DISABLE", "recompute,fuse_all")
-    message = f"names 'fuse_all', but the rewrites are: {', '.join(_switches.REWRITES)}(?!,)"
+    message = f"names 'fuse_all', but the rewrites are: {', '.join(switches.REWRITES)}(?!,)"
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=message):
         tf.function(lambda x: gated_step(x), jit_compile=jit)(X)
 

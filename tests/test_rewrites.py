@@ -7,8 +7,8 @@ import tensorflow as tf
 import tf_gelu
 from benchmarks import steps
 from tests.helpers import normal, op_types, python, rewritten, run_and_count, step_of
-from tf_gelu import _tf_internals
-from tf_gelu._ops import OPS
+from tf_gelu._core.table import OPS
+from tf_gelu._runtime import internals
 
 keras = tf.keras
 Dense = keras.layers.Dense
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.kernels
 @pytest.fixture(params=["as it is", "changed"])
 def layout(request):
     """Runs the layout optimizer on a CPU too, as it always runs on a GPU."""
-    options = _tf_internals.context().function_call_options
+    options = internals.context().function_call_options
     before = options.config_proto_serialized
     config = tf.compat.v1.ConfigProto.FromString(before)
     config.graph_options.rewrite_options.cpu_layout_conversion = int(request.param == "changed")

@@ -5,8 +5,8 @@ from tensorflow.python.ops import gen_math_ops
 
 import tf_gelu
 from tests.helpers import derivatives, gelu_derivatives, normal, python
-from tf_gelu._forms import FORMS
-from tf_gelu._xla_forms import XlaForm
+from tf_gelu._formulas.plain import FORMS
+from tf_gelu._formulas.xla import XlaForm
 from verify import reference
 
 pytestmark = pytest.mark.usefixtures("device")

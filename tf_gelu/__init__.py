@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from tf_gelu import _autodiff, _freeze, _keras, _library, _onnx, _ops, raw_ops
+from tf_gelu import _keras, raw_ops
 from tf_gelu._api import bias_gelu, geglu, gelu, gelu_quick, gelu_tanh
-from tf_gelu._library import library_path
+from tf_gelu._core import autodiff, table
+from tf_gelu._files import freeze, onnx
+from tf_gelu._files.saved_model import patch_saved_model
 from tf_gelu._patch import patch
-from tf_gelu._runtime import count_kernels
-from tf_gelu._saved_model import patch_saved_model
+from tf_gelu._runtime import library
+from tf_gelu._runtime.kernels import count_kernels
+from tf_gelu._runtime.library import library_path
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "GELU",
@@ -27,12 +30,12 @@ __all__ = [
 ]
 
 # This is everything that the import installs. docs/api.md lists the same for users.
-_library.warn_of_two_tensorflows()
-_library.load(list(_ops.OPS))  # the ops, their kernels and the graph pass
-_autodiff.install()  # the gradients and vectorisation rules of the ops and of their tags
-_freeze.install()  # frozen graphs lose the tags that other runtimes cannot read
+library.warn_of_two_tensorflows()
+library.load(list(table.OPS))  # the ops, their kernels and the graph pass
+autodiff.install()  # the gradients and vectorisation rules of the ops and of their tags
+freeze.install()  # frozen graphs lose the tags that other runtimes cannot read
 _keras.install([gelu, gelu_tanh, gelu_quick])  # the names under which Keras saves what is ours
-_onnx.install()  # tf2onnx learns the ops of a GELU that it lacks
+onnx.install()  # tf2onnx learns the ops of a GELU that it lacks
 
 # The layers are looked up on use, because they belong to whichever Keras the program chooses.
 GELU: Any

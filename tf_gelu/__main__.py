@@ -9,7 +9,7 @@ import sys
 import tensorflow as tf
 
 import tf_gelu
-from tf_gelu import _library, _runtime, _tf_internals
+from tf_gelu._runtime import internals, kernels, library
 
 
 def value_and_slope(x: tf.Tensor) -> tf.Tensor:
@@ -44,17 +44,17 @@ def check(device: str) -> bool:
 
 
 def report() -> None:
-    keras = importlib.import_module(_tf_internals.keras_package())
-    print(f"tf_gelu {tf_gelu.__version__} in {_library.FOLDER}")
-    print(f"built for TensorFlow: {', '.join(_library.FILES) or 'none'}")
+    keras = importlib.import_module(internals.keras_package())
+    print(f"tf_gelu {tf_gelu.__version__} in {library.FOLDER}")
+    print(f"built for TensorFlow: {', '.join(library.FILES) or 'none'}")
     print(f"running: TensorFlow {tf.__version__}, {keras.__name__} {keras.__version__}")
     print(f"system: Python {platform.python_version()}, {platform.platform()}")
-    if not _library.module:
-        print(f"library: not loaded. {_library.failure}")
+    if not library.module:
+        print(f"library: not loaded. {library.failure}")
         return
-    print(f"CUDA kernels: {'yes' if _runtime.built_with_cuda() else 'no'}")
+    print(f"CUDA kernels: {'yes' if kernels.built_with_cuda() else 'no'}")
     try:
-        print(f"instruction set: {_runtime.instruction_set()}")
+        print(f"instruction set: {kernels.instruction_set()}")
     except tf.errors.OpError as error:
         print(f"instruction set: none. {error.message}")
 

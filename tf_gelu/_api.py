@@ -6,9 +6,10 @@ save or call the function underneath.
 
 from typing import Any
 
-from tf_gelu import _functions, _keras
-from tf_gelu._backend import functions_for
-from tf_gelu._tf_internals import is_keras_symbol, skip_autograph
+from tf_gelu import _keras
+from tf_gelu._core import functions
+from tf_gelu._keras.other_backends import functions_for
+from tf_gelu._runtime.internals import EagerTensor, is_keras_symbol, skip_autograph
 
 
 @skip_autograph
@@ -24,8 +25,8 @@ def gelu(features: Any, approximate: bool | str = False, name: str | None = None
     Raises:
       ValueError: For any other type or form.
     """
-    if (activations := _functions.gelu_shortcut(features, approximate)) is not None:
-        return activations
+    if type(features) is EagerTensor:  # a small call takes microseconds, so even two checks count
+        return functions.gelu(features, approximate, name)
     if is_keras_symbol(features):
         return _keras.layer_for(features, "GELU", approximate, name)(features)
     return functions_for(features).gelu(features, approximate, name)

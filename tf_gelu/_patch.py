@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu import _functions
-from tf_gelu._tf_internals import WeakTensor, is_keras_symbol, skip_autograph
+from tf_gelu._core import functions
+from tf_gelu._runtime.internals import WeakTensor, is_keras_symbol, skip_autograph
 
 _MODULES = (tf.nn, tf.compat.v2.nn)  # tf_keras uses the second
 _STOCK = tf.nn.gelu
@@ -23,7 +23,7 @@ def gelu(features: Any, approximate: Any = False, name: str | None = None) -> An
         return _STOCK(features, approximate, name)
     global _worth_a_warning
     _worth_a_warning = False
-    return _functions.gelu(features, bool(approximate), name)
+    return functions.gelu(features, bool(approximate), name)
 
 
 # Not functools.wraps: given a wrapper as an argument, tf.function calls what it wraps.
@@ -63,7 +63,7 @@ class Patch:
                 "Likely causes: the model was built in the block but first run after it; it was "
                 "traced before the block (call `compile` again); it is a SavedModel (use "
                 "`tf_gelu.patch_saved_model`); or it spells its GELU by hand, as CLIP does (see "
-                "docs/api.md).",
+                "docs/recipes.md).",
                 stacklevel=2,
             )
 

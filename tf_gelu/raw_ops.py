@@ -7,8 +7,8 @@ They put the custom op itself into a graph, so XLA and exports cannot take it, a
 from collections.abc import Callable
 from typing import Any
 
-from tf_gelu import _library
-from tf_gelu._ops import OPS
+from tf_gelu._core.table import OPS
+from tf_gelu._runtime import library
 
 __all__ = list(OPS)
 
@@ -16,7 +16,7 @@ __all__ = list(OPS)
 def __getattr__(name: str) -> Callable[..., Any]:
     if name not in OPS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_library.module, name) if _library.module else _unavailable
+    return getattr(library.module, name) if library.module else _unavailable
 
 
 def __dir__() -> list[str]:
@@ -24,4 +24,4 @@ def __dir__() -> list[str]:
 
 
 def _unavailable(**_: Any) -> None:
-    raise _library.NoKernelsError(f"tf_gelu.raw_ops needs the kernels. {_library.failure}")
+    raise library.NoKernelsError(f"tf_gelu.raw_ops needs the kernels. {library.failure}")

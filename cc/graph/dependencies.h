@@ -10,14 +10,6 @@
 
 namespace tf_gelu::graph {
 
-// Each node comes after its inputs, other than those that come back around a loop.
-inline Nodes TopologicalOrder(const Graph& graph) {
-  Nodes order;
-  tensorflow::GetReversePostOrder(graph, &order, {},
-                                  [](const Edge& edge) { return !edge.src()->IsNextIteration(); });
-  return order;
-}
-
 // Which nodes may depend on which. A loop counts as a single iteration, all of which comes before
 // any of the loop's results.
 class Dependencies {
@@ -38,11 +30,17 @@ class Dependencies {
       if (node->IsNextIteration()) inputs_[end->second].push_back(node->id());
     }
     Sort();
+    for (int id : order_) {
+      if (id < graph.num_node_ids() && graph.FindNodeId(id)) nodes_.push_back(graph.FindNodeId(id));
+    }
     depths_.resize(inputs_.size());
     for (int id : order_) {
       for (int input : inputs_[id]) depths_[id] = std::max(depths_[id], depths_[input] + 1);
     }
   }
+
+  // Each node comes after its inputs, other than those that come back around a loop.
+  const Nodes& nodes() const { return nodes_; }
 
   // For each node id, the length of the longest path that leads to it. A node can depend only on
   // nodes of lesser depth, which is how rewrites rule out cycles without a search.
@@ -77,6 +75,7 @@ class Dependencies {
   std::vector<std::vector<int>> inputs_;
   std::vector<int> order_;
   std::vector<int> depths_;
+  Nodes nodes_;
 };
 
 // A number for each node, such as its depth. A node that was added later starts at 0.
@@ -107,7 +106,8 @@ class Waits {
  public:
   // With `branches`, a side of a Switch counts too, since a node that reads it may be dead.
   explicit Waits(const Graph& graph, bool branches = false) : branches_(branches) {
-    for (const Node* node : TopologicalOrder(graph)) Of(node);
+    const Dependencies dependencies(graph);
+    for (const Node* node : dependencies.nodes()) Of(node);
   }
 
   // Whether `node` can be made to wait for `other`, because nothing new could then hold it up.

@@ -20,7 +20,7 @@ namespace {
 template <class R>
 bool TryEverywhere(std::string_view name, Graph* graph, Facts& facts) {
   std::vector<int> ids;
-  for (const Node* node : TopologicalOrder(*graph)) ids.push_back(node->id());
+  for (const Node* node : facts.Get<Dependencies>().nodes()) ids.push_back(node->id());
   bool changed = false;
   for (int id : ids) {
     Node* node = graph->FindNodeId(id);  // null if an earlier match has removed it

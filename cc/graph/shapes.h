@@ -54,7 +54,8 @@ class Shapes {
     tensorflow::ShapeRefiner refiner(graph.versions(), graph.op_registry());
     refiner.set_require_shape_inference_fns(false);
     refiner.set_disable_constant_propagation(true);  // Grappler has folded what it can
-    for (Node* node : TopologicalOrder(graph)) {
+    const Dependencies dependencies(graph);
+    for (Node* node : dependencies.nodes()) {
       if (refiner.AddNode(node).ok()) Record(node, *refiner.GetContext(node));
     }
   }

@@ -1,7 +1,7 @@
 // The tag: an IdentityN node that marks stock ops as standing for one of our ops.
 //
 // Its inputs are the results that the stock ops compute, and then the op's operands. docs/design.md
-// gives the format, and tf_gelu/_tag.py writes it. Tags come from files, so each one is checked.
+// gives the format, and tf_gelu/_core/tag.py writes it. Tags come from files, so each is checked.
 #pragma once
 
 #include <optional>

@@ -1,11 +1,11 @@
-"""What the Keras layers do. `_keras.py` joins each class to the `Layer` of Keras 3 or tf_keras."""
+"""What the Keras layers do. `__init__.py` joins each to the `Layer` of Keras 3 or tf_keras."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from tf_gelu._backend import functions_for
-from tf_gelu._functions import check_same_shape, form_name
-from tf_gelu._tf_internals import skip_autograph
+from tf_gelu._core.functions import check_same_shape, form_name
+from tf_gelu._keras.other_backends import functions_for
+from tf_gelu._runtime.internals import skip_autograph
 
 
 class _Activation:

@@ -14,8 +14,8 @@ from typing import Any
 
 import wrapt
 
-from tf_gelu import _layers
-from tf_gelu._tf_internals import keras_package, producer_name
+from tf_gelu._keras import layers
+from tf_gelu._runtime.internals import keras_package, producer_name
 
 PACKAGES = ("keras", "tf_keras")
 LAYERS = ("GELU", "GeGLU")
@@ -31,7 +31,7 @@ def layer_class(name: str) -> type:
 
 @functools.cache
 def _class_in(keras: Any, name: str) -> type:
-    behaviour = getattr(_layers, name)
+    behaviour = getattr(layers, name)
 
     class Layer(behaviour, keras.layers.Layer):  # type: ignore[misc, valid-type]
         def __new__(cls, *args: Any, **kwargs: Any) -> Any:

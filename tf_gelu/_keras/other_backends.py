@@ -3,25 +3,27 @@
 import sys
 from typing import Any
 
-from tf_gelu._forms import FORMS
-from tf_gelu._functions import check_bias_shape, check_same_shape, form_name
+import tensorflow as tf
+
+from tf_gelu._core import functions
+from tf_gelu._core.functions import check_bias_shape, check_same_shape, form_name
+from tf_gelu._formulas.plain import FORMS
 
 
-def owns(x: object) -> bool:
-    """Whether Keras is on another backend than TensorFlow, and `x` is a tensor of that backend."""
-    keras = sys.modules.get("keras")
-    return bool(keras and keras.backend.backend() != "tensorflow" and keras.ops.is_tensor(x))
+def functions_for(x: object) -> Any:
+    """The module whose `gelu`, `geglu` and `bias_gelu` can take `x`: this one, or TensorFlow's."""
+    keras = None if isinstance(x, tf.Tensor) else sys.modules.get("keras")
+    is_foreign = keras and keras.backend.backend() != "tensorflow" and keras.ops.is_tensor(x)
+    return sys.modules[__name__] if is_foreign else functions
 
 
 def gelu(features: Any, approximate: Any, name: str | None = None) -> Any:
     from keras import ops
 
-    form = form_name(approximate)
+    form = FORMS[form_name(approximate)]
     # Beyond this limit GELU is ReLU in every type, and at infinity the formulas can give NaN.
-    far = ops.abs(features) > FORMS[form].limits[1]
-    x = ops.where(far, 0, features)
-    y = x * ops.sigmoid(1.702 * x) if form == "quick" else ops.gelu(x, form == "tanh")
-    return ops.where(far, ops.relu(features), y)
+    far = ops.abs(features) > form.limits[1]
+    return ops.where(far, ops.relu(features), form.in_keras(ops, ops.where(far, 0, features)))
 
 
 def geglu(gate: Any, value: Any, approximate: Any, name: str | None = None) -> Any:

@@ -13,8 +13,8 @@ import math
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu._coefficients import EXP2, LOG_TAIL, MILLS_RATIO, SHORT_EXP2
-from tf_gelu._forms import INVERSE_SQRT_2_PI, Form, Logistic, at_most
+from tf_gelu._formulas.coefficients import EXP2, LOG_TAIL, MILLS_RATIO, SHORT_EXP2
+from tf_gelu._formulas.plain import INVERSE_SQRT_2_PI, Form, Logistic, at_most
 
 LOG2_E = 1 / math.log(2)
 

@@ -1,4 +1,4 @@
-"""Each form of GELU, x * F(x), and its derivatives in stock ops.
+"""The plain formulas: each form of GELU, x * F(x), and its derivatives in stock ops.
 
 These run wherever neither a kernel nor XLA does. The value is spelled as in `tf.nn.gelu`, because
 oneDNN, TFLite, OpenVINO and ONNX Runtime find their own GELU by that spelling.
@@ -7,12 +7,13 @@ oneDNN, TFLite, OpenVINO and ONNX Runtime find their own GELU by that spelling.
 import abc
 import dataclasses
 import math
+from typing import Any
 
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu._products import follows_product
-from tf_gelu._tf_internals import VERSION
+from tf_gelu._formulas.coefficients import EXACT, QUICK, TANH
+from tf_gelu._runtime.internals import VERSION
 
 TYPES = {tf.float16, tf.bfloat16, tf.float32, tf.float64}
 INVERSE_SQRT_2_PI = 1 / math.sqrt(2 * math.pi)
@@ -43,18 +44,27 @@ def _tanh(x: Tensor) -> Tensor:
     return tf.raw_ops.Tanh(x=x)
 
 
+@dataclasses.dataclass
 class Form(abc.ABC):
     """A symmetric distribution function F."""
 
     # For float32 and float64: from this |x| on, the tail rounds to zero.
     limits: tuple[float, float]
 
-    def value(self, x: Tensor) -> Tensor:
-        return self._value(self._guard(x))
+    @abc.abstractmethod
+    def value(self, x: Tensor) -> Tensor: ...
 
     @abc.abstractmethod
     def slope(self, x: Tensor) -> Tensor:
-        """It may repeat parts of the value, which Grappler then computes once."""
+        """It repeats parts of `value`, which Grappler then computes once."""
+
+    @abc.abstractmethod
+    def in_keras(self, ops: Any, x: Any) -> Any:
+        """The value in `keras.ops`, for a backend other than TensorFlow."""
+
+    @abc.abstractmethod
+    def _derivative(self, x: Tensor, order: int) -> Tensor:
+        """The second or third derivative, for an x within the limits."""
 
     def curvature(self, x: Tensor) -> Tensor:
         return self._derivative(self._clip(x), 2)
@@ -68,30 +78,19 @@ class Form(abc.ABC):
     def _clip(self, x: Tensor) -> Tensor:
         return at_most(at_least(x, -self.limit(x)), self.limit(x))
 
-    def _guard(self, x: Tensor) -> Tensor:
-        """Keeps minus infinity from giving NaN, except where that would cost a fused product."""
-        return x if follows_product(x) else at_least(x, -self.limit(x))
-
-    @abc.abstractmethod
-    def _value(self, x: Tensor) -> Tensor: ...
-
-    @abc.abstractmethod
-    def _derivative(self, x: Tensor, order: int) -> Tensor:
-        """The second or third derivative, for an x within the limits."""
-
 
 class Exact(Form):
     """F is the normal distribution."""
 
-    limits = (15.0, 39.0)
-
-    def _value(self, x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         return 0.5 * x * tf.math.erfc(-x * math.sqrt(0.5))
 
     def slope(self, x: Tensor) -> Tensor:
-        x = self._guard(x)
         finite = at_most(x, self.limit(x))
         return 0.5 * tf.math.erfc(-x * math.sqrt(0.5)) + finite * self._density(finite)
+
+    def in_keras(self, ops: Any, x: Any) -> Any:
+        return ops.gelu(x, approximate=False)
 
     def _derivative(self, x: Tensor, order: int) -> Tensor:
         return self._density(x) * (2 - x * x if order == 2 else x * (x * x - 4))
@@ -106,14 +105,24 @@ class Logistic(Form):
 
     linear: float
     cubic: float
-    limits: tuple[float, float]
 
     def argument(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
         """z and its derivative."""
         if not self.cubic:
-            return x * self.linear, self.linear
+            return self.linear * x, self.linear
         square = x * x
         return x * (self.linear + self.cubic * square), self.linear + 3 * self.cubic * square
+
+    def value(self, x: Tensor) -> Tensor:
+        return x * tf.sigmoid(self.argument(x)[0])
+
+    def slope(self, x: Tensor) -> Tensor:
+        z, dz = self.argument(x)
+        cdf = tf.sigmoid(z)
+        return cdf + tf.raw_ops.SigmoidGrad(y=cdf, dy=at_most(dz * x, 1000))
+
+    def in_keras(self, ops: Any, x: Any) -> Any:
+        return x * ops.sigmoid(self.argument(x)[0])
 
     def _derivative(self, x: Tensor, order: int) -> Tensor:
         z, dz = self.argument(x)
@@ -126,34 +135,37 @@ class Logistic(Form):
         return density * (3 * second + x * third)
 
 
-class Quick(Logistic):
-    def _value(self, x: Tensor) -> Tensor:
-        return x * tf.sigmoid(self.linear * x)
-
-    def slope(self, x: Tensor) -> Tensor:
-        cdf = tf.sigmoid(z := self.linear * self._guard(x))
-        return cdf + tf.raw_ops.SigmoidGrad(y=cdf, dy=at_most(z, self.limit(x)))
-
-
 class Tanh(Logistic):
     """(1 + tanh(z / 2)) / 2 is sigmoid(z), but it has no correct digits in the negative tail."""
 
-    def _value(self, x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         return 0.5 * x * (1 + _tanh(self.linear / 2 * (x + self._cube(x))))
 
     def slope(self, x: Tensor) -> Tensor:
         """sigmoid(z) (1 + x z' sigmoid(-z)). Where x z' overflows, a factor of zero prevails."""
-        cube = self._cube(x := self._guard(x))
+        cube = self._cube(x)
         half_z = self.linear / 2 * (x + cube)
         growth = tf.math.multiply_no_nan(half_z + self.linear * cube, 1 - _tanh(half_z))
         return tf.math.multiply_no_nan(1 + growth, tf.sigmoid(2 * half_z))
+
+    def in_keras(self, ops: Any, x: Any) -> Any:
+        return ops.gelu(x, approximate=True)
 
     def _cube(self, x: Tensor) -> Tensor:
         return self.cubic / self.linear * tf.pow(x, 3)
 
 
-FORMS: dict[str, Form] = {
-    "none": Exact(),
-    "tanh": Tanh(4 * INVERSE_SQRT_2_PI, 4 * INVERSE_SQRT_2_PI * 0.044715, (11.5, 22.0)),
-    "quick": Quick(1.702, 0.0, (66.0, 445.0)),
-}
+FORMS: dict[str, Form] = {"none": Exact(*EXACT), "tanh": Tanh(*TANH), "quick": Logistic(*QUICK)}
+
+
+class Guarded:
+    """A form that takes minus infinity to 0, where the bare formulas would give NaN."""
+
+    def __init__(self, form: Form) -> None:
+        self.form, self.curvature = form, form.curvature
+
+    def value(self, x: Tensor) -> Tensor:
+        return self.form.value(at_least(x, -self.form.limit(x)))
+
+    def slope(self, x: Tensor) -> Tensor:
+        return self.form.slope(at_least(x, -self.form.limit(x)))

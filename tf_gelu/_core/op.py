@@ -11,17 +11,12 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu import _library, _tag, _tf_internals
-from tf_gelu._barrier import barrier
-from tf_gelu._forms import FORMS, Form, widen
-from tf_gelu._products import follows_product
-from tf_gelu._recompute import recompute
-from tf_gelu._runtime import EagerRoute, eager_route
-from tf_gelu._shapes import broadcast_like
-from tf_gelu._xla_forms import XlaForm
-
-Tensors = Sequence[Tensor]
-Formula = Form | XlaForm
+from tf_gelu._core import tag
+from tf_gelu._core.recompute import recompute
+from tf_gelu._core.shapes import broadcast_like
+from tf_gelu._formulas.choose import Formula, Tensors, stock_results
+from tf_gelu._runtime import internals, library
+from tf_gelu._runtime.kernels import EagerRoute, eager_route
 
 
 class Op(abc.ABC):
@@ -50,24 +45,24 @@ class Op(abc.ABC):
         return self(form, *broadcast_to_batch(operands, batched))
 
     def __call__(self, form: str, *operands: Tensor, name: str | None = None) -> Tensors:
-        context = _tf_internals.context()
+        context = internals.context()
         route = eager_route(context.device_name) if context.executing_eagerly() else None
         if route is EagerRoute.KERNEL:
             results = self._kernel(*operands, form)
             return results if self.num_results > 1 else (results,)
-        if _tf_internals.shap_is_tracing():  # SHAP has rules for stock ops, and none for ours
-            return self._plain_results(form, operands)
+        if internals.shap_is_tracing():  # SHAP has rules for stock ops, and none for ours
+            return stock_results(self.stock, form, operands, self.x_index)
 
         # A tape sees one op with our gradient, and none of the stock ops that stand for it.
-        with tf.name_scope(name or self.name), _tf_internals.stop_recording():
+        with tf.name_scope(name or self.name), internals.stop_recording():
             if route is EagerRoute.STOCK_OPS:
-                results = self._plain_results(form, operands)
+                results = stock_results(self.stock, form, operands, self.x_index)
             elif route is EagerRoute.REMOTE:
                 results = _as_function(self, form, operands[0].dtype)(*operands)
             else:
                 results = self.tagged(form, *operands)
         y = None if route else results[0]  # the tape must not keep an eager result alive
-        _tf_internals.record_operation(
+        internals.record_operation(
             self.name, results, operands, lambda *up: self.backward(form, operands, y, up)
         )
         return results
@@ -84,8 +79,8 @@ class Op(abc.ABC):
         if (
             y is not None
             and not self.is_gradient
-            and _tf_internals.CAN_REWIRE
-            and _tf_internals.tracing_for_xla()
+            and internals.CAN_REWIRE
+            and internals.tracing_for_xla()
         ):
             x, *others = operands
             with tf.name_scope(f"{self.name}Grad"):
@@ -94,31 +89,20 @@ class Op(abc.ABC):
         return list(self.gradient(form, *operands, *upstream))
 
     def tagged(self, form: str, *operands: Tensor) -> Tensors:
-        formula = self._xla_results if _tf_internals.tracing_for_xla() else self._plain_results
-        return _tag.write(_tag.Tag(self.name, form), formula(form, operands), operands)
+        results = stock_results(self.stock, form, operands, self.x_index)
+        for result, operand in zip(results, self._shaped_like_results(operands), strict=True):
+            if result.shape.rank is None:  # the formulas for XLA are traced for any shape
+                result.set_shape(operand.shape)
+        return tag.write(tag.Tag(self.name, form), results, operands)
 
     def _shaped_like_results(self, operands: Tensors) -> Tensors:
         """A gradient op has one result for each operand after the upstream gradient."""
         return operands[1:] if self.is_gradient else operands[:1]
 
-    def _xla_results(self, form: str, operands: Tensors) -> Tensors:
-        results = _xla_function(self, form, operands[0].dtype)(*operands)
-        for result, operand in zip(results, self._shaped_like_results(operands), strict=True):
-            result.set_shape(operand.shape)
-        return list(results)
-
-    def _plain_results(self, form: str, operands: Tensors) -> Tensors:
-        """16-bit types are computed in float32, unless that would be slower than stock GELU."""
-        dtype = operands[0].dtype
-        x = operands[self.x_index]
-        as_stock = follows_product(x) if tf.is_symbolic_tensor(x) else "GPU" in x.device
-        results = self.stock(FORMS[form], *(operands if as_stock else map(widen, operands)))
-        return [tf.cast(result, dtype) for result in results]
-
     @functools.cached_property
     def _kernel(self) -> Callable[..., Tensors]:
         """The wrapper that TensorFlow generated, without the decorators that slow it down."""
-        return inspect.unwrap(getattr(_library.module, self.name))
+        return inspect.unwrap(getattr(library.module, self.name))
 
 
 @functools.cache
@@ -129,20 +113,6 @@ def _as_function(op: Op, form: str, dtype: tf.DType) -> Callable[..., Tensors]:
         input_signature=[tf.TensorSpec(None, dtype)] * op.num_operands,
         autograph=False,
     )
-
-
-@functools.cache
-def _xla_function(op: Op, form: str, dtype: tf.DType) -> Callable[..., Tensors]:
-    """The formulas are long, so they are traced once for all layers and shapes."""
-
-    def formula(*operands: Tensor) -> Tensors:
-        results = op.stock(XlaForm(FORMS[form], dtype), *map(widen, operands))
-        results = [tf.cast(result, dtype) for result in results]
-        # For a bias's gradient, which is summed in float32, XLA would store a second, wide copy.
-        return list(map(barrier, results)) if op.is_gradient and dtype.size == 2 else results
-
-    signature = [tf.TensorSpec(None, dtype)] * op.num_operands
-    return tf.function(formula, input_signature=signature, autograph=False)
 
 
 def broadcast_to_batch(operands: Tensors, batched: Sequence[bool]) -> Tensors:

@@ -10,14 +10,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu import _library, _tf_internals
+from tf_gelu._runtime import internals, library
 
 
 def _info() -> Any:
     """Runs at once and in this process, even within a graph or a remote scope."""
-    this_process = _tf_internals.context().host_address_space()
-    with _tf_internals.eager_mode(), tf.device(f"{this_process}/device:CPU:0"):
-        return _library.module.gelu_runtime_info()
+    this_process = internals.context().host_address_space()
+    with internals.eager_mode(), tf.device(f"{this_process}/device:CPU:0"):
+        return library.module.gelu_runtime_info()
 
 
 def instruction_set() -> str:
@@ -25,7 +25,7 @@ def instruction_set() -> str:
 
 
 def built_with_cuda() -> bool:
-    return "GPU" in _tf_internals.kernel_devices("Gelu")
+    return "GPU" in internals.kernel_devices("Gelu")
 
 
 class EagerRoute(enum.Enum):
@@ -38,19 +38,19 @@ class EagerRoute(enum.Enum):
 def eager_route(device_scope: str) -> EagerRoute:
     """How to run our ops in the current device scope. Its name is only the key of the cache."""
     scope = tf.DeviceSpec.from_string(device_scope)
-    here = tf.DeviceSpec.from_string(_tf_internals.context().host_address_space())
+    here = tf.DeviceSpec.from_string(internals.context().host_address_space())
     if here.make_merged_spec(scope.replace(device_type=None, device_index=None)) != here:
         return EagerRoute.REMOTE
-    if not _library.module:
+    if not library.module:
         return EagerRoute.STOCK_OPS
 
     # With no scope TensorFlow prefers a GPU, so see where it puts a stock op and where ours.
-    with _tf_internals.stop_recording():
+    with internals.stop_recording():
         empty = tf.raw_ops.Relu(features=tf.zeros([0]))
         if tf.DeviceSpec.from_string(empty.device).device_type == "CPU":
             return EagerRoute.KERNEL
         try:
-            if _library.module.gelu(empty).device == empty.device:
+            if library.module.gelu(empty).device == empty.device:
                 return EagerRoute.KERNEL
             reason = "This build has no kernels for it; for a GPU, reinstall with TF_GELU_CUDA=1."
         except tf.errors.OpError as error:
@@ -63,7 +63,7 @@ _warn_once = functools.cache(warnings.warn)
 
 
 def _calls_so_far() -> collections.Counter[str]:
-    if not _library.module:
+    if not library.module:
         return collections.Counter()
     info = _info()
     ops = [name.decode() for name in info.ops.numpy()]

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu._tf_internals import stop_recording, xla_optimization_barrier
+from tf_gelu._runtime.internals import stop_recording, xla_optimization_barrier
 
 
 def barrier(x: Tensor) -> Tensor:

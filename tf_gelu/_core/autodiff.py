@@ -11,10 +11,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu import _library, _tag, _tf_internals
-from tf_gelu._op import Op
-from tf_gelu._ops import OPS
-from tf_gelu._tf_internals import Handler, vectorized
+from tf_gelu._core import tag
+from tf_gelu._core.op import Op
+from tf_gelu._core.table import OPS
+from tf_gelu._runtime import internals, library
+from tf_gelu._runtime.internals import Handler, vectorized
 
 
 def _form_of(node: Any) -> str:
@@ -27,11 +28,13 @@ def _op_gradient(node: tf.Operation, *upstream: tf.Tensor) -> list[tf.Tensor]:
 
 def _tag_gradient(identity_gradient: Handler) -> Handler:
     def gradient(node: tf.Operation, *upstream: tf.Tensor) -> Any:
-        if not (tag := _tag.read(node, OPS)):
+        if not (found := tag.read(node, OPS)):
             return identity_gradient(node, *upstream)
-        op = OPS[tag.op]
+        op = OPS[found.op]
         operands, upstream = node.inputs[op.num_results :], upstream[: op.num_results]
-        return [None] * op.num_results + op.backward(tag.form, operands, node.outputs[0], upstream)
+        return [None] * op.num_results + op.backward(
+            found.form, operands, node.outputs[0], upstream
+        )
 
     return gradient
 
@@ -48,10 +51,10 @@ def _op_vectorizer(batch: Any) -> list[Any]:
 
 def _tag_vectorizer(identity_vectorizer: Handler) -> Handler:
     def vectorizer(batch: Any) -> Any:
-        if not (tag := _tag.read(batch.op, OPS)):
+        if not (found := tag.read(batch.op, OPS)):
             return identity_vectorizer(batch)
-        operands = batch.inputs[OPS[tag.op].num_results :]
-        return _vectorize(OPS[tag.op], tag.form, operands) + operands
+        operands = batch.inputs[OPS[found.op].num_results :]
+        return _vectorize(OPS[found.op], found.form, operands) + operands
 
     return vectorizer
 
@@ -61,13 +64,11 @@ def _bitcast_vectorizer(batch: Any) -> Any:
 
 
 def install() -> None:
-    _tf_internals.wrap_gradient("IdentityN", _tag_gradient)
-    _tf_internals.wrap_vectorizer("IdentityN", _tag_vectorizer)
+    internals.wrap_gradient("IdentityN", _tag_gradient)
+    internals.wrap_vectorizer("IdentityN", _tag_vectorizer)
     # TensorFlow vectorises the stock ops before their tag, and has no rule for these two.
-    _tf_internals.wrap_vectorizer("Bitcast", lambda rule: rule or _bitcast_vectorizer)
-    _tf_internals.wrap_vectorizer(
-        "XlaOptimizationBarrier", lambda rule: rule or attrgetter("inputs")
-    )
-    for name in OPS if _library.module else ():  # otherwise these names may be another library's
+    internals.wrap_vectorizer("Bitcast", lambda rule: rule or _bitcast_vectorizer)
+    internals.wrap_vectorizer("XlaOptimizationBarrier", lambda rule: rule or attrgetter("inputs"))
+    for name in OPS if library.module else ():  # otherwise these names may be another library's
         tf.RegisterGradient(name)(_op_gradient)
-        _tf_internals.wrap_vectorizer(name, lambda _: _op_vectorizer)
+        internals.wrap_vectorizer(name, lambda _: _op_vectorizer)

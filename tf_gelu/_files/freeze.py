@@ -6,10 +6,11 @@ TensorFlow itself can then fuse the GELU into the product before it.
 
 from typing import Any
 
-from tf_gelu import _tag, _tf_internals
+from tf_gelu._core import tag
+from tf_gelu._runtime import internals
 
 
-def _without_plain_tags(freeze: _tf_internals.Handler) -> _tf_internals.Handler:
+def _without_plain_tags(freeze: internals.Handler) -> internals.Handler:
     def frozen(*arguments: Any, **keywords: Any) -> Any:
         graph, converted_inputs = freeze(*arguments, **keywords)
         # Any other formula of ours starts with one of these ops.
@@ -17,13 +18,13 @@ def _without_plain_tags(freeze: _tf_internals.Handler) -> _tf_internals.Handler:
         guarded = {tensor for node in starts for tensor in node.input}
         read = {tensor for node in graph.node for tensor in node.input}
         for node in graph.node:
-            plain = _tag.op_of(node) == "Gelu" and guarded.isdisjoint(node.input[1:2])
+            plain = tag.op_of(node) == "Gelu" and guarded.isdisjoint(node.input[1:2])
             if plain and f"{node.name}:1" not in read:  # the gradient of a cond reads every output
-                _tag.make_identity(node)
+                tag.make_identity(node)
         return graph, converted_inputs
 
     return frozen
 
 
 def install() -> None:
-    _tf_internals.wrap_freezing(_without_plain_tags)
+    internals.wrap_freezing(_without_plain_tags)

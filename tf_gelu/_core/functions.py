@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_gelu import _ops
-from tf_gelu._forms import FORMS, TYPES
-from tf_gelu._runtime import EagerRoute, eager_route
-from tf_gelu._tf_internals import (
+from tf_gelu._core import table
+from tf_gelu._formulas.plain import FORMS, TYPES
+from tf_gelu._runtime.internals import (
     EagerTensor,
     add_dispatch,
     context,
@@ -17,6 +16,7 @@ from tf_gelu._tf_internals import (
     is_keras_symbol,
     keep_weak_type,
 )
+from tf_gelu._runtime.kernels import EagerRoute, eager_route
 
 _FORM_NAMES: dict[object, str] = {False: "none", None: "none", True: "tanh"}
 _FORM_NAMES.update({form: form for form in FORMS})
@@ -57,27 +57,16 @@ def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
     return x
 
 
-def gelu_shortcut(features: Any, approximate: Any) -> tf.Tensor | None:
-    """The usual eager call, in the fewest steps, since a small one takes only microseconds.
-
-    For any other call, and after any error, this returns None and leaves the rest to `gelu`.
-    """
-    if type(features) is not EagerTensor or features.dtype.as_datatype_enum not in _TYPE_NUMBERS:
-        return None
-    eager = context()
-    if not eager.executing_eagerly() or eager_route(eager.device_name) is not EagerRoute.KERNEL:
-        return None
-    try:
-        return execute_eagerly(
-            eager, "Gelu", None, features, "approximate", _FORM_NAMES[approximate]
-        )
-    except Exception:
-        return None
-
-
 def gelu(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
-    if (activations := gelu_shortcut(features, approximate)) is not None:
-        return activations
+    # The usual eager call takes the fewest steps. Any other, and any error, takes the general way.
+    if type(features) is EagerTensor and features.dtype.as_datatype_enum in _TYPE_NUMBERS:
+        eager = context()
+        if eager.executing_eagerly() and eager_route(eager.device_name) is EagerRoute.KERNEL:
+            try:
+                form = _FORM_NAMES[approximate]
+                return execute_eagerly(eager, "Gelu", None, features, "approximate", form)
+            except Exception:
+                pass
     return _gelu_with_dispatch(features, approximate, name)
 
 
@@ -86,7 +75,7 @@ def gelu(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
 @elementwise
 @add_dispatch
 def _gelu_with_dispatch(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
-    return _ops.gelu(form_name(approximate), _floating(features, "features"), name=name)[0]
+    return table.gelu(form_name(approximate), _floating(features, "features"), name=name)[0]
 
 
 def geglu(gate: Any, value: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
@@ -97,7 +86,7 @@ def geglu(gate: Any, value: Any, approximate: Any, name: str | None = None) -> t
     gate = _floating(gate, "gate")
     value = _floating(value, "value", like=gate)
     check_same_shape(gate.shape, value.shape)
-    return _ops.geglu(form_name(approximate), gate, value, name=name)[0]
+    return table.geglu(form_name(approximate), gate, value, name=name)[0]
 
 
 def bias_gelu(features: Any, bias: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
@@ -108,7 +97,7 @@ def bias_gelu(features: Any, bias: Any, approximate: Any, name: str | None = Non
     features = _floating(features, "features")
     bias = _floating(bias, "bias", like=features)
     check_bias_shape(features.shape, bias.shape)
-    return _ops.bias_gelu(form_name(approximate), features, bias, name=name)[0]
+    return table.bias_gelu(form_name(approximate), features, bias, name=name)[0]
 
 
 def check_same_shape(gate: Any, value: Any) -> None:

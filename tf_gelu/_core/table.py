@@ -12,9 +12,10 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu._forms import FORMS, widen
-from tf_gelu._op import Formula, Op, Tensors, broadcast_to_batch
-from tf_gelu._shapes import add_bias, add_bias_per_example, same_shape, sum_rows
+from tf_gelu._core.op import Op, broadcast_to_batch
+from tf_gelu._core.shapes import add_bias, add_bias_per_example, same_shape, sum_rows
+from tf_gelu._formulas.choose import Formula, Tensors
+from tf_gelu._formulas.plain import FORMS, widen
 
 
 class Gelu(Op):

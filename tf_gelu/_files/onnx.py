@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import wrapt
 
-from tf_gelu._coefficients import MILLS_RATIO
+from tf_gelu._formulas.coefficients import MILLS_RATIO
 
 
 def install() -> None:

@@ -102,7 +102,7 @@ def kernel_devices(op: str) -> set[str]:
 
 def tracing_for_xla() -> bool:
     """Whether the graph being traced is that of a `jit_compile=True` function, or lies in one."""
-    return bool(_in_xla_context(tf.compat.v1.get_default_graph()))
+    return not tf.executing_eagerly() and _in_xla_context(tf.compat.v1.get_default_graph())
 
 
 def shap_is_tracing() -> bool:

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable
 import tensorflow as tf
 from tensorflow import Operation, Tensor
 
-from tf_gelu import _tag
-from tf_gelu._barrier import barrier, ones_after
-from tf_gelu._switches import disabled
-from tf_gelu._tf_internals import (
+from tf_gelu._core import tag
+from tf_gelu._formulas.barrier import barrier, ones_after
+from tf_gelu._runtime.internals import (
     position,
     set_input,
     should_record_backprop,
     stop_recording,
     successors,
 )
+from tf_gelu._runtime.switches import disabled
 
 # These are computed again too. Their own gradients keep any other input in memory anyway.
 _CHEAP = {"Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "Cast"}
@@ -35,7 +35,7 @@ def recompute(
     XLA cannot tell that x from the forward pass's. Otherwise it would share the steps of the two
     formulas, and keep those in memory.
     """
-    tagged = (_tag.op_of(op.node_def) or "" for op in y.op.inputs[1].consumers())
+    tagged = (tag.op_of(op.node_def) or "" for op in y.op.inputs[1].consumers())
     if should_record_backprop([y]) or any(op.endswith("Grad") for op in tagged):
         return x  # higher derivatives are faster if they do share those steps
     readers, cheap = _late_readers(y)

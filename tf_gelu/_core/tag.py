@@ -1,7 +1,7 @@
 """The tag: an IdentityN node that marks stock ops as standing for one of our ops.
 
 Its inputs are the results that the stock ops compute, and then the op's operands. SavedModels
-store tags, so the format in docs/design.md is fixed. cc/graph/tag.cc reads it for the graph pass.
+store tags, so the format in docs/design.md is fixed. cc/graph/tag.h reads it for the graph pass.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from tf_gelu import _tf_internals
-from tf_gelu._forms import FORMS, TYPES
+from tf_gelu._formulas.plain import FORMS, TYPES
+from tf_gelu._runtime import internals
 
 OP_ATTRIBUTE = "_tf_gelu_op"
 FORM_ATTRIBUTE = "_tf_gelu_form"
@@ -30,8 +30,8 @@ def write(tag: Tag, results: Sequence[tf.Tensor], operands: Sequence[tf.Tensor])
     """Adds a tag to the graph, and returns the results as they come out of it."""
     outputs = tf.identity_n([*results, *operands], name="tag")
     node = outputs[0].op
-    _tf_internals.set_attr(node, OP_ATTRIBUTE, tag.op)
-    _tf_internals.set_attr(node, FORM_ATTRIBUTE, tag.form)
+    internals.set_attr(node, OP_ATTRIBUTE, tag.op)
+    internals.set_attr(node, FORM_ATTRIBUTE, tag.form)
     return list(outputs[: len(results)])
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_gelu._forms import FORMS, TYPES
-from tf_gelu._tf_internals import eager_mode
+from tf_gelu._formulas.plain import FORMS, TYPES
+from tf_gelu._runtime.internals import eager_mode
 
 Node = Any  # a NodeDef
 

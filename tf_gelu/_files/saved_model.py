@@ -4,8 +4,10 @@ import collections
 import os
 from typing import Any
 
-from tf_gelu import _copy, _tag, _tf_internals
-from tf_gelu._recognize import Node, data_inputs, find_gelus, producer
+from tf_gelu._core import tag
+from tf_gelu._files import folders
+from tf_gelu._files.recognize import Node, data_inputs, find_gelus, producer
+from tf_gelu._runtime import internals
 
 
 def patch_saved_model(
@@ -25,13 +27,13 @@ def patch_saved_model(
       OSError: If the copy cannot be written.
     """
     source, destination = os.fsdecode(source), os.fsdecode(destination)
-    model = _copy.read(source, destination)
+    model = folders.read(source, destination)
     counts: collections.Counter[str] = collections.Counter()
     for meta_graph in model.meta_graphs:
         counts += _tag_gelus(meta_graph.graph_def.node, _v1_control_flow(meta_graph))
         for function in meta_graph.graph_def.library.function:
             counts += _tag_gelus(function.node_def, returns=function.ret)
-    _copy.write(model, source, destination)
+    folders.write(model, source, destination)
     return counts
 
 
@@ -63,10 +65,8 @@ def _tag_gelus(
         while output.name in by_name:
             output.name += "/stock"
         by_name[output.name] = output
-        port = (
-            "" if returns is None else f":{_tf_internals.op_schema(output.op).output_arg[0].name}:0"
-        )
-        nodes.append(_tag.node_def(_tag.Tag("Gelu", form), name, [output.name + port, x], output))
+        port = "" if returns is None else f":{internals.op_schema(output.op).output_arg[0].name}:0"
+        nodes.append(tag.node_def(tag.Tag("Gelu", form), name, [output.name + port, x], output))
 
     if returns is not None:  # within a function, a tensor's name includes that of the op's output
 
@@ -83,7 +83,7 @@ def _behind_tags(nodes: dict[str, Node]) -> set[str]:
     """The names of the stock ops that already have a tag."""
     names = set()
     for node in nodes.values():
-        if _tag.op_of(node):
+        if tag.op_of(node):
             # Forward ops have one result, and their operands follow it.
             result, *operands = data_inputs(node)
             pending = [result]

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu import _tf_internals
+from tf_gelu._runtime import internals
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parents[1]
 
 # The library files by the minor version of TensorFlow that each was built for.
 FILES = {
@@ -54,7 +54,7 @@ def library_path() -> Path:
 def _load(ops: list[str]) -> Any:
     path = library_path()
     # Two registrations of one name load silently, and fail at the first call.
-    if taken := [op for op in ops if _tf_internals.op_schema(op)]:
+    if taken := [op for op in ops if internals.op_schema(op)]:
         raise NoKernelsError(
             f"Another library has already registered the op {', '.join(taken)}, as deepmd-kit "
             "does. To get the kernels, do not import that library in this process."

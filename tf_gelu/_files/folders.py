@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu import _tf_internals
+from tf_gelu._runtime import internals
 
 gfile = tf.io.gfile
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -42,7 +42,7 @@ def read(source: str, destination: str) -> Any:
     if _resolved(destination).startswith(_resolved(source)):
         raise ValueError(f"{destination} lies within {source}, which must stay as it is.")
     try:
-        model = _tf_internals.parse_saved_model(source)
+        model = internals.parse_saved_model(source)
     except (OSError, UnicodeError, tf.errors.OpError) as error:
         raise ValueError(f"The graph of {source} cannot be read: {error}") from None
     if not model.meta_graphs:
@@ -62,8 +62,8 @@ def write(model: Any, source: str, destination: str) -> None:
             _copy_folder(source, destination, but=(*_GRAPH_FILES, _FINGERPRINT))
             with gfile.GFile(gfile.join(destination, "saved_model.pb"), "wb") as file:
                 file.write(model.SerializeToString(deterministic=True))
-            if _tf_internals.write_fingerprint and gfile.exists(gfile.join(source, _FINGERPRINT)):
-                _tf_internals.write_fingerprint(destination)
+            if internals.write_fingerprint and gfile.exists(gfile.join(source, _FINGERPRINT)):
+                internals.write_fingerprint(destination)
         except BaseException:
             with contextlib.suppress(tf.errors.OpError):
                 gfile.rmtree(outermost)

@@ -1,0 +1,1 @@
+"""The ops: their arguments, their table, their gradients and their tag."""

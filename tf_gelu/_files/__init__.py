@@ -1,0 +1,1 @@
+"""Models in files: SavedModels, frozen graphs and ONNX."""

@@ -1,0 +1,1 @@
+"""The forms of GELU in stock ops, for wherever no kernel runs. `choose.py` picks among them."""

@@ -1,0 +1,1 @@
+"""The compiled library, the devices, and TensorFlow's private names."""
