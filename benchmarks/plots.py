@@ -1,15 +1,45 @@
-"""The two pictures of the README."""
+"""The pictures of the docs."""
 
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.suites import REAL_MODELS
 from benchmarks.tables import FORMS, NAMES, SIZE, rows
 
 COLOURS = {"ours": "#d1495b", "stock": "#30638e", "xla": "#8fb8de", "torch": "#edae49"}
 COLOURS |= {"onnxruntime": "#2a9d8f", "relu": "#999999"}
 LABELS = {name: NAMES[name].strip("`") for name in COLOURS} | {"xla": "tf.nn.gelu, XLA"}
+
+
+def models(path: Path) -> None:
+    on_gpu = rows("described gpu", task="training", policy="mixed_bfloat16")
+    on_cpu = [*rows("hub", policy="float32"), *rows("pretrained")]
+    panels = [
+        (
+            "GPU memory\nXLA, bfloat16, compiled for an H100",
+            [r for r in on_gpu if r["model"] in REAL_MODELS],
+            "bytes",
+        ),
+        ("CPU memory\nfloat32", on_cpu, "bytes"),
+        ("CPU time\nfloat32, two cores", on_cpu, "seconds"),
+    ]
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure.suptitle("A training step, as a share of that with tf.nn.gelu")
+    for axes, (title, cells, key) in zip(figure.subplots(1, 3), panels, strict=True):
+        for offset, name in (-0.2, "ours"), (0.2, "relu"):
+            shares = [row[key][name] / row[key]["stock"] for row in cells]
+            at = np.arange(len(cells)) + offset
+            bars = axes.barh(at, shares, 0.4, color=COLOURS[name], label=LABELS[name])
+            axes.bar_label(bars, fmt="{:.0%}", padding=-26, color="white", fontsize=8)
+        axes.axvline(1, color=COLOURS["stock"], label=LABELS["stock"])
+        axes.set_yticks(range(len(cells)), [row["model"] for row in cells])
+        axes.set(title=title, xlim=(0, 1.05), xticks=[])
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.savefig(path, dpi=90)
 
 
 def speed(path: Path) -> None:

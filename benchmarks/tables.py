@@ -13,9 +13,6 @@ from verify import sweep
 FORMS = {"none": "exact", "tanh": "tanh", "quick": "quick"}
 NAMES = {
     "ours": "tf_gelu",
-    "ours_graph": "tf_gelu in `tf.function`",
-    "ours_eager": "tf_gelu, eager",
-    "composed": "`gelu` and a stock op, eager",
     "ours_xla": "tf_gelu under XLA",
     "stock": "`tf.nn.gelu`",
     "xla": "stock under XLA",
@@ -78,18 +75,9 @@ def gain(row: Row, over: Sequence[str] = PEERS, ours: str = "ours") -> float:
     return float(min(row["seconds"].get(name, math.inf) for name in over) / row["seconds"][ours])
 
 
-def meets_goal(row: Row) -> bool:
-    near_relu = row["dtype"] in ("float32", "float64") and gain(row, ["relu"]) >= 1 / 1.15
-    return gain(row) >= 2 or near_relu
-
-
 def rounded_down(ratio: float) -> str:
-    """So that a gain of 1.96 does not read as the goal of 2."""
+    """So that a gain of 1.96 does not read as 2."""
     return f"{math.floor(10 * ratio) / 10:.1f}"
-
-
-def gain_text(row: Row) -> str:
-    return rounded_down(gain(row)) + ("" if meets_goal(row) else "†")
 
 
 def spread(row: Row) -> str:
@@ -104,19 +92,13 @@ def distinct(suite: str, key: str) -> list[Any]:
     return list(dict.fromkeys(row[key] for row in rows(suite)))
 
 
-def gains(threads: int) -> str:
+def gains() -> str:
     columns = {
-        f"{isa}, {size / 1e6:.1f} M": only(gain_text, isa=isa, size=size)
+        f"{isa}, {size / 1e6:.1f} M": only(lambda row: rounded_down(gain(row)), isa=isa, size=size)
         for isa in distinct("kernels", "isa")
         for size in distinct("kernels", "size")
     }
-    return table(rows("kernels", threads=threads), ["dtype", "form"], columns)
-
-
-def at_one_size() -> list[Row]:
-    chosen = rows("kernels", threads=1, size=SIZE)
-    isas, types = distinct("kernels", "isa"), distinct("kernels", "dtype")
-    return sorted(chosen, key=lambda row: (isas.index(row["isa"]), types.index(row["dtype"])))
+    return table(rows("kernels", threads=1), ["dtype", "form"], columns)
 
 
 def headline() -> str:
@@ -124,7 +106,9 @@ def headline() -> str:
         "`tf.nn.gelu`": lambda row: rounded_down(gain(row, ["stock"], "ours_graph")) + "×",
         "the fastest peer": lambda row: rounded_down(gain(row)) + "×",
     }
-    chosen = [r for r in at_one_size() if r["dtype"] == "float32" and r["form"] != "quick"]
+    chosen = [
+        r for r in rows("kernels", threads=1, size=SIZE, dtype="float32") if r["form"] != "quick"
+    ]
     return table(chosen, ["isa", "form"], columns).replace("| isa |", "| speed-up on |")
 
 
@@ -143,12 +127,6 @@ def steps(chosen: list[Row], keys: list[str], more: Columns) -> str:
 
 def cpu_steps() -> list[Row]:
     return [row for suite in ("steps", "hub", "pretrained") for row in rows(suite)]
-
-
-def headline_steps() -> str:
-    models = ["12 narrow blocks", "Gemma", "DistilBERT", "ViT-base"]
-    chosen = [row for row in cpu_steps() if row["model"] in models and row["policy"] == "float32"]
-    return steps(chosen, ["model"], {})
 
 
 def described_gpu() -> str:
@@ -194,26 +172,12 @@ TABLES: dict[str, Callable[[], str]] = {
     "machine": lambda: machine("kernels"),
     "accuracy": accuracy,
     "headline": headline,
-    "headline models": headline_steps,
-    "gains on one thread": lambda: gains(1),
-    "gains on all threads": lambda: gains(max(distinct("kernels", "threads"))),
-    "times": lambda: table(
-        at_one_size(),
-        ["isa", "dtype", "form"],
-        times("ours") | {"spread": spread} | times("ours_graph", *PEERS, "relu"),
-    ),
+    "gains": gains,
+    "xla machine": lambda: machine("xla"),
     "xla": lambda: table(
         rows("xla"),
         ["dtype", "form"],
         times("ours_xla") | ratio("gain over stock under XLA", ["xla"], "ours_xla"),
-    ),
-    "inputs": lambda: table(
-        rows("inputs"), ["isa", "inputs", "dtype", "form"], times("ours") | {"gain": gain_text}
-    ),
-    "fused": lambda: table(
-        rows("fused"),
-        ["isa", "op", "dtype", "form", "columns"],
-        times("ours", "ours_eager", "composed", "xla", "torch") | ratio("gain", PEERS),
     ),
     "entry points": lambda: table(
         rows("entry points"),
@@ -224,11 +188,6 @@ TABLES: dict[str, Callable[[], str]] = {
     "steps": lambda: steps(cpu_steps(), ["model", "policy"], {"spread": spread}),
     "xla steps": lambda: steps(
         rows("xla steps"), ["model", "policy"], over_stock("first step", "first")
-    ),
-    "differential equation": lambda: table(
-        rows("steps", model="differential equation"),
-        ["model"],
-        times("xla", unit=1e-3) | ratio("our gain over that", ["xla"]),
     ),
     "exports": lambda: table(
         rows("exports"),

@@ -34,14 +34,17 @@ def test_layers_follow_the_keras_that_transformers_chooses():
         config = BertConfig(9, 4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4)
         TFBertModel(config).compile(tf.keras.optimizers.Adam())
 
-        exec(sys.argv[2])
         from transformers import CLIPTextConfig, TFCLIPTextModel
         config = CLIPTextConfig(9, 4, 4, 4, num_hidden_layers=2, num_attention_heads=1)
         clip = TFCLIPTextModel(config)
         clip.build()
-        with tf_gelu.count_kernels() as counts:
-            clip(tf.constant([[1, 2]]))
-        assert counts == {"Gelu": 2} or not tf_gelu._runtime.library.module, counts
+        from transformers.activations_tf import ACT2FN
+        x, names = tf.constant([-1.0, 2.0]), ["quick_gelu", "gelu_fast", "gelu_10", "gelu_new"]
+        stock = [ACT2FN[name](x) for name in names]
+        with tf_gelu.patch(), tf_gelu.count_kernels() as counts:
+            tf.function(clip)(tf.constant([[1, 2]]))
+            np.testing.assert_allclose([ACT2FN[name](x) for name in names], stock, rtol=1e-6)
+        assert counts.total() == 2 + 4 or not tf_gelu._runtime.library.module, counts
 
         model = tf.keras.Sequential([tf.keras.Input((1,)), GELU(), tf_gelu.GELU(True)])
         assert all(type(layer) is tf_gelu.GELU for layer in model.layers)
@@ -53,26 +56,43 @@ def test_layers_follow_the_keras_that_transformers_chooses():
         assert type(copy.copy(stored.layers[-1])) is type(stored.layers[-1])
         """,
         FIXTURES / "model.keras",
-        recipe("ACT2FN"),
     )
 
 
-def test_the_recipe_for_clip_in_keras_hub(has_kernels, monkeypatch):
+@pytest.mark.parametrize("name", ["CLIPTextEncoder", "MetaCLIP2TextEncoder"])
+def test_patch_reaches_the_clips_of_keras_hub_and_is_undone(name, has_kernels):
     keras_hub = pytest.importorskip("keras_hub", reason="needs `pip install --group models`")
-    from keras_hub.src.models.clip import clip_layers
-
-    def encode():
-        tf.keras.utils.set_random_seed(0)
-        return keras_hub.models.CLIPTextEncoder(9, 4, 4, 2, 1, 4)(
-            {"token_ids": tf.constant([[1, 2]])}
-        )
-
-    expected = encode()
-    monkeypatch.setattr(clip_layers, "quick_gelu", clip_layers.quick_gelu)  # restores it afterwards
-    exec(recipe("clip_layers"), {"tf_gelu": tf_gelu})
+    model, tokens = (
+        getattr(keras_hub.models, name)(9, 4, 4, 2, 1, 4),
+        {"token_ids": tf.constant([[1, 2]])},
+    )
+    config = model.get_config()
     with tf_gelu.count_kernels() as counts:
-        np.testing.assert_allclose(encode(), expected, atol=1e-5)
+        with tf_gelu.patch():
+            ours = model(tokens)
+            assert model.get_config() == config
+        stock = model(tokens)
+    np.testing.assert_allclose(*(tf.nest.flatten(y)[0] for y in (ours, stock)), atol=1e-5)
     assert counts["Gelu"] == 2 * has_kernels
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.kernels
+def test_a_model_of_keras_hub_trains_as_with_stock_gelu(jit):
+    keras_hub = pytest.importorskip("keras_hub", reason="needs `pip install --group models`")
+
+    def losses():
+        tf.keras.utils.set_random_seed(0)
+        model = keras_hub.models.GemmaBackbone(9, 1, 1, 1, 8, 16, 4)
+        model.compile(tf.keras.optimizers.SGD(0.5), "mse", jit_compile=jit)
+        tokens = np.arange(8).reshape(2, 4)
+        inputs = {"token_ids": tokens, "padding_mask": tokens >= 0}
+        return model.fit(inputs, normal(2, 4, 8), epochs=3, verbose=0).history["loss"]
+
+    with tf_gelu.patch(), tf_gelu.explain(quiet=True) as seen:
+        ours = losses()
+    np.testing.assert_allclose(ours, losses(), rtol=1e-4)
+    assert [(row.ran, row.recomputed) for row in seen.rows] == [("XLA" if jit else "kernel", True)]
 
 
 def test_the_recipe_for_files_that_name_addons(tmp_path):
@@ -119,6 +139,8 @@ def test_pruning_and_the_quantization_recipe():
         assert np.mean(tfmot.sparsity.keras.strip_pruning(pruned).get_weights()[0] == 0) == 0.5
 
         model = make()
+        model = tf.keras.Sequential([*model.layers, tf.keras.layers.Dense(1, tf_gelu.gelu_tanh)])
+        model.build((None, 4))
         exec(sys.argv[1])
         quantized.compile("adam", "mse")
         losses = quantized.fit(x, x[:, :1], epochs=30, verbose=0).history["loss"]

@@ -3,6 +3,7 @@ import sys
 import warnings
 
 import cloudpickle
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -125,3 +126,22 @@ def test_a_block_that_routes_nothing_warns_once(monkeypatch):
 
     assert warnings_of(list, list) == [("Nothing called tf.nn.gelu", __file__)]
     assert warnings_of(lambda: tf.nn.gelu(1.0), list) == []
+
+
+@pytest.mark.kernels
+def test_a_function_that_is_spelled_by_hand(tmp_path, monkeypatch):
+    """Its module is imported under the patch, and no longer has one name of the table."""
+    source = "import tensorflow as tf\ndef quick(x):\n    return x * tf.sigmoid(1.702 * x)\n"
+    (tmp_path / "a_library.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(_patch._SPELLED, "a_library", {"gone": "none", "quick": "quick"})
+    x = normal(3)
+    with tf_gelu.count_kernels() as counts:
+        with tf_gelu.patch():
+            assert "a_library" not in sys.modules
+            from a_library import quick
+
+            ours = [quick(x), tf.function(lambda x: quick(x))(x)]
+        stock = quick(x)
+    assert counts == {"Gelu": 2}
+    np.testing.assert_allclose(ours, [stock, stock], rtol=1e-6)

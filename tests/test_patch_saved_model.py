@@ -1,5 +1,7 @@
 import hashlib
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,9 +9,12 @@ import tensorflow as tf
 
 import tf_gelu
 from tests.helpers import ROOT, derivatives, normal, python
+from tests.test_random_graphs import v1_control_flow
 from verify import reference
 
 ROOT_2, RATE = math.sqrt(2), math.sqrt(2 / math.pi)
+ONES = {dtype: tf.ones([], dtype) for dtype in reference.TYPES}  # functions capture these
+HALF, TWO = tf.constant(0.5), tf.constant(2.0)
 
 SPELLINGS = [
     ("none", tf.nn.gelu),
@@ -17,6 +22,10 @@ SPELLINGS = [
     ("none", lambda x: x * (0.5 * (1.0 + tf.math.erf(x / tf.cast(tf.sqrt(2.0), x.dtype))))),
     ("none", lambda x: (tf.math.erf((1 / ROOT_2) * x) + 1) * x / 2),
     ("none", lambda x: x - x * tf.math.erfc(x / ROOT_2) * 0.5),
+    ("none", lambda x: 0.5 * x * (tf.ones_like(x) + tf.math.erf(x / 1.41421))),
+    ("none", lambda x: 0.5 * x * (1 + tf.math.erf(x / tf.cast(tf.pow(2.0, 0.5), x.dtype)))),
+    ("none", lambda x: tf.constant([0.5], x.dtype) * x * (1 + tf.math.erf(x / ROOT_2))),
+    ("none", lambda x: 0.5 * x * (ONES[x.dtype.name] + tf.math.erf(x / ROOT_2))),
     ("tanh", lambda x: tf.nn.gelu(x, True)),
     ("tanh", lambda x: 0.5 * x * (1 + tf.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x)))),
     ("tanh", lambda x: x * tf.sigmoid(2 * RATE * (x + tf.square(x) * x * 0.044715))),
@@ -24,6 +33,13 @@ SPELLINGS = [
     ("quick", lambda x: x / (1 + tf.exp(x * -1.702))),
     ("quick", lambda x: x * tf.sigmoid(1.702 * x) * 1.0),
 ]
+
+
+@tf.function(input_signature=[tf.TensorSpec([None]), tf.TensorSpec([])])
+def scaled(x, factor):
+    return factor * x * (1 + tf.math.erf(x / ROOT_2))
+
+
 LOOK_ALIKES = [
     lambda x: x * tf.sigmoid(x),
     lambda x: x * tf.sigmoid(1.7 * x),
@@ -34,7 +50,10 @@ LOOK_ALIKES = [
     lambda x: x * tf.stop_gradient(tf.sigmoid(1.702 * x)),
     lambda x: x * tf.sigmoid([[1.702]] * x),
     lambda x: x * tf.sigmoid(1.702 * tf.reverse(x, [0])),
-    lambda x: tf_gelu.geglu(x, x),  # tagged already
+    lambda x: tf.cast(tf.raw_ops.Div(x=1, y=2), tf.float32) * x * (1 + tf.math.erf(x / ROOT_2)),
+    lambda x: x * tf.sigmoid([1.702, 1.702] * x),  # it would broadcast an x of length 1
+    lambda x: x * tf.sigmoid(tf.raw_ops.Fill(dims=[1, 1], value=1.702) * x),
+    lambda x: scaled(x, HALF) + scaled(x, TWO),
 ]
 
 
@@ -55,12 +74,12 @@ def digest(folder):
     return [(path, hashlib.sha256(path.read_bytes()).digest()) for path in files]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", reference.TYPES)
 def test_every_spelling_runs_and_trains_on_the_kernels(dtype, tmp_path, has_kernels):
     source = save([f for _, f in SPELLINGS], tmp_path / "source", dtype)
     before = digest(source)
     counts = tf_gelu.patch_saved_model(source, tmp_path / "copy")
-    assert counts == {"none": 5, "tanh": 3, "quick": 3}
+    assert counts == {"none": 9, "tanh": 3, "quick": 3}
     assert digest(source) == before
 
     model, x = tf.saved_model.load(str(tmp_path / "copy")), normal(50, dtype=dtype)
@@ -69,11 +88,57 @@ def test_every_spelling_runs_and_trains_on_the_kernels(dtype, tmp_path, has_kern
             results = derivatives(lambda x, i=i: model.call(x)[i], x, 1)
         assert set(kernels) == {"Gelu", "GeluGrad"}
         for order, got in enumerate(results):
-            assert reference.ulps(got, form, x, order).max() <= 4
+            # In float64 the reference errs by more than the kernels do.
+            assert reference.ulps(got, form, x, order).max() <= (4 if dtype != "float64" else 300)
 
 
 def test_look_alikes_are_left_alone(tmp_path):
-    assert not tf_gelu.patch_saved_model(save(LOOK_ALIKES, tmp_path / "source"), tmp_path / "copy")
+    with pytest.warns(match="No GELU was tagged .* It may have none"):
+        assert not tf_gelu.patch_saved_model(save(LOOK_ALIKES, tmp_path / "a"), tmp_path / "copy")
+
+
+def compiled_by_jax(x):
+    from jax import nn
+    from jax.experimental import jax2tf
+
+    return jax2tf.convert(nn.gelu, polymorphic_shapes=["n"], with_gradient=False)(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (tf.nn.relu, "none of the ops"),
+        (lambda x: tf_gelu.geglu(x, x), "have tags already"),
+        (compiled_by_jax, "XlaCallModule"),
+    ],
+)
+def test_finding_nothing_gives_the_likely_cause(function, cause, tmp_path):
+    with pytest.warns(match=cause):
+        assert not tf_gelu.patch_saved_model(save([function], tmp_path / "a"), tmp_path / "copy")
+
+
+def test_a_gelu_of_tensorflow_1_is_found_before_a_cond_and_left_within_one(tmp_path, has_kernels):
+    v1 = tf.compat.v1
+    with v1_control_flow(), tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [])
+        y = tf.nn.gelu(x)
+        y = tf.cond(x > 0, lambda: 2 * y, lambda: tf.nn.gelu(x, True))
+        v1.saved_model.simple_save(session, str(tmp_path / "v1"), {"x": x}, {"y": y})
+    assert tf_gelu.patch_saved_model(tmp_path / "v1", tmp_path / "copy") == {"none": 1}
+    with tf.Graph().as_default(), v1.Session() as session, tf_gelu.count_kernels() as counts:
+        v1.saved_model.load(session, ["serve"], str(tmp_path / "copy"))
+        assert session.run(y.name, {x.name: 1}) == pytest.approx(2 * 0.8413447)
+    assert counts["Gelu"] == has_kernels
+
+
+def test_the_command_line(tmp_path):
+    source = save([tf.nn.gelu], tmp_path / "source")
+    command = [sys.executable, "-m", "tf_gelu", "patch-saved-model", source, tmp_path / "copy"]
+    first, again = (subprocess.run(command, cwd=ROOT, capture_output=True, text=True) for _ in "12")
+    assert (first.returncode, again.returncode) == (0, 1)
+    assert "{'none': 1}" in first.stdout
+    assert "already exists" in again.stderr
+    assert "Traceback" not in again.stderr
 
 
 def test_neighbours_are_kept_and_a_second_pass_adds_nothing(tmp_path):

@@ -253,7 +253,7 @@ def test_each_decision_is_logged():
         import tensorflow as tf, tf_gelu
         tf.function(lambda x: tf_gelu.gelu(x, name="mine") * x[0])(tf.ones([2, 3]))
         """,
-        TF_CPP_VMODULE="pass=1",
+        TF_CPP_VMODULE="decisions=1",
         TF_CPP_MIN_LOG_LEVEL="0",
     )
     assert "tf_gelu replace_tags at mine/tag: yes" in log

@@ -2,9 +2,14 @@
 
 from typing import Any
 
+from tf_gelu import _launcher
+
+_launcher.take_over()  # before anything imports TensorFlow
+
 from tf_gelu import _keras, raw_ops
 from tf_gelu._api import bias_gelu, geglu, gelu, gelu_quick, gelu_tanh
 from tf_gelu._core import autodiff, table
+from tf_gelu._explain import explain
 from tf_gelu._files import freeze, onnx
 from tf_gelu._files.saved_model import patch_saved_model
 from tf_gelu._patch import patch
@@ -19,6 +24,7 @@ __all__ = [
     "GeGLU",
     "bias_gelu",
     "count_kernels",
+    "explain",
     "geglu",
     "gelu",
     "gelu_quick",

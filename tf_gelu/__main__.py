@@ -67,7 +67,21 @@ def main() -> int:
     )
     parser.add_argument("--gpu", action="store_true", help="also fail if there is no GPU")
     parser.add_argument("--library-path", action="store_true", help="print only that file's path")
+    commands = parser.add_subparsers(dest="command", title="other commands")
+    commands.add_parser("run", help="run a script under patch(); see `run --help`")
+    copy = commands.add_parser("patch-saved-model", help="copy a SavedModel, and tag its GELUs")
+    copy.add_argument("source")
+    copy.add_argument("destination")
     options = parser.parse_args()
+    if options.command == "run":  # only _launcher.py can start before TensorFlow does
+        parser.error("`run` must come straight after `python -m tf_gelu`")
+    if options.command:
+        try:
+            counts = tf_gelu.patch_saved_model(options.source, options.destination)
+        except (OSError, ValueError) as error:
+            parser.exit(1, f"{error}\n")
+        print(f"Tagged {counts.total()} GELUs in {options.destination}: {dict(counts)}")
+        return 0
     if options.library_path:
         try:
             print(tf_gelu.library_path())

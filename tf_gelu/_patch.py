@@ -1,16 +1,29 @@
-"""Routes tf.nn.gelu, and with it Keras's own GELU, to our kernels."""
+"""Routes tf.nn.gelu, with it Keras's own GELU, and some that are spelled by hand to our kernels."""
 
 import threading
+import types
 import warnings
 from typing import Any
 
 import tensorflow as tf
+import wrapt
 
 from tf_gelu._core import functions
 from tf_gelu._runtime.internals import WeakTensor, is_keras_symbol, skip_autograph
 
 _MODULES = (tf.nn, tf.compat.v2.nn)  # tf_keras uses the second
 _STOCK = tf.nn.gelu
+# The functions of other libraries that spell a GELU by hand, and their forms.
+_SPELLED = {
+    "keras_hub.src.models.clip.clip_layers": {"quick_gelu": "quick"},
+    "keras_hub.src.models.metaclip_2.metaclip_2_layers": {"quick_gelu": "quick"},
+    "transformers.activations_tf": {
+        "quick_gelu": "quick",
+        "gelu_fast": "tanh",
+        "_gelu_new": "tanh",
+        "_gelu": "none",  # gelu_10 clips this one
+    },
+}
 _worth_a_warning = True  # until a call has been routed, or the warning has been given
 
 
@@ -32,6 +45,42 @@ gelu.__doc__ = _STOCK.__doc__
 _lock = threading.Lock()
 _active: set["Patch"] = set()
 _replaced: list[Any] = []  # what each of _MODULES held before the first patch
+_rerouted: dict[Any, Any] = {}  # each patched function of _SPELLED, and a copy of it
+
+
+def _stand_in(x: Any, route: Any = None) -> Any:
+    return route(x)
+
+
+def _reroute(module: types.ModuleType) -> None:
+    """Layers and tables hold these functions themselves, so their code is replaced in place."""
+    with _lock:
+        for name, form in _SPELLED[module.__name__].items() if _active else ():
+            function = getattr(module, name, None)
+            plain = isinstance(function, types.FunctionType) and not function.__closure__
+            if (
+                function
+                and plain
+                and function not in _rerouted
+                and function.__code__.co_argcount == 1
+            ):
+                _rerouted[function] = original = types.FunctionType(
+                    function.__code__, function.__globals__
+                )
+                function.__defaults__ = (_route(original, form),)
+                function.__code__ = _stand_in.__code__
+
+
+def _route(original: Any, form: str) -> Any:
+    @skip_autograph
+    def route(x: Any) -> Any:
+        if not isinstance(x, tf.Tensor):  # a Keras symbol, or a tensor of another backend
+            return original(x)
+        global _worth_a_warning
+        _worth_a_warning = False
+        return functions.gelu(x, form)
+
+    return route
 
 
 class Patch:
@@ -43,11 +92,16 @@ class Patch:
                 _replaced[:] = [module.gelu for module in _MODULES]
                 _install([gelu] * len(_MODULES), found_in=tf.nn.__name__)
             _active.add(self)
+        for module in _SPELLED:  # now if it has been imported, and otherwise once it is
+            wrapt.register_post_import_hook(_reroute, module)
 
     def undo(self) -> None:
         with _lock:
             if _active == {self}:
                 _install(_replaced, found_in=__name__)
+                while _rerouted:
+                    function, original = _rerouted.popitem()
+                    function.__code__, function.__defaults__ = original.__code__, None
             _active.discard(self)
 
     def __enter__(self) -> "Patch":
@@ -62,8 +116,8 @@ class Patch:
                 "Nothing called tf.nn.gelu within `with tf_gelu.patch():`, so nothing runs faster. "
                 "Likely causes: the model was built in the block but first run after it; it was "
                 "traced before the block (call `compile` again); it is a SavedModel (use "
-                "`tf_gelu.patch_saved_model`); or it spells its GELU by hand, as CLIP does (see "
-                "docs/recipes.md).",
+                "`tf_gelu.patch_saved_model`); or it spells its GELU by hand. `tf_gelu.explain()` "
+                "lists such GELUs.",
                 stacklevel=2,
             )
 

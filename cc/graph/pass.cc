@@ -1,10 +1,11 @@
 // The graph pass. TensorFlow runs it on every graph before Grappler, and again after it.
 //
 // The rewrites are headers, because each source file that includes TensorFlow takes long to
-// compile. TF_CPP_VMODULE=pass=1 logs each of their decisions.
+// compile.
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "cc/graph/decisions.h"
 #include "cc/graph/rewrites/fuse_bias.h"
 #include "cc/graph/rewrites/fuse_gate.h"
 #include "cc/graph/rewrites/layout_hints.h"
@@ -26,8 +27,7 @@ bool TryEverywhere(std::string_view name, Graph* graph, Facts& facts) {
     Node* node = graph->FindNodeId(id);  // null if an earlier match has removed it
     if (!node || !R::Considers(node)) continue;
     const absl::StatusOr<R> match = R::Match(facts, node);
-    VLOG(1) << "tf_gelu " << name << " at " << node->name() << ": "
-            << (match.ok() ? "yes" : "no, because ") << match.status().message();
+    Report(name, node, match.status().message());
     if (match.ok()) match->Apply(graph, facts);
     changed |= match.ok();
   }

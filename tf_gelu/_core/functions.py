@@ -16,7 +16,7 @@ from tf_gelu._runtime.internals import (
     is_keras_symbol,
     keep_weak_type,
 )
-from tf_gelu._runtime.kernels import EagerRoute, eager_route
+from tf_gelu._runtime.kernels import EagerRoute, eager_route, listeners
 
 _FORM_NAMES: dict[object, str] = {False: "none", None: "none", True: "tanh"}
 _FORM_NAMES.update({form: form for form in FORMS})
@@ -61,7 +61,8 @@ def gelu(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
     # The usual eager call takes the fewest steps. Any other, and any error, takes the general way.
     if type(features) is EagerTensor and features.dtype.as_datatype_enum in _TYPE_NUMBERS:
         eager = context()
-        if eager.executing_eagerly() and eager_route(eager.device_name) is EagerRoute.KERNEL:
+        route = eager.executing_eagerly() and eager_route(eager.device_name)
+        if route is EagerRoute.KERNEL and not listeners:
             try:
                 form = _FORM_NAMES[approximate]
                 return execute_eagerly(eager, "Gelu", None, features, "approximate", form)

@@ -16,7 +16,7 @@ from tf_gelu._core.recompute import recompute
 from tf_gelu._core.shapes import broadcast_like
 from tf_gelu._formulas.choose import Formula, Tensors, stock_results
 from tf_gelu._runtime import internals, library
-from tf_gelu._runtime.kernels import EagerRoute, eager_route
+from tf_gelu._runtime.kernels import EagerRoute, eager_route, listeners
 
 
 class Op(abc.ABC):
@@ -47,6 +47,8 @@ class Op(abc.ABC):
     def __call__(self, form: str, *operands: Tensor, name: str | None = None) -> Tensors:
         context = internals.context()
         route = eager_route(context.device_name) if context.executing_eagerly() else None
+        for listener in listeners if route and not self.is_gradient else ():
+            listener.on_eager_call(self.name, form, operands[0].dtype, route)
         if route is EagerRoute.KERNEL:
             results = self._kernel(*operands, form)
             return results if self.num_results > 1 else (results,)

@@ -19,6 +19,7 @@ from tf_gelu._runtime.internals import (
     stop_recording,
     successors,
 )
+from tf_gelu._runtime.kernels import listeners
 from tf_gelu._runtime.switches import disabled
 
 # These are computed again too. Their own gradients keep any other input in memory anyway.
@@ -36,11 +37,13 @@ def recompute(
     formulas, and keep those in memory.
     """
     tagged = (tag.op_of(op.node_def) or "" for op in y.op.inputs[1].consumers())
-    if should_record_backprop([y]) or any(op.endswith("Grad") for op in tagged):
-        return x  # higher derivatives are faster if they do share those steps
+    higher_order = should_record_backprop([y]) or any(op.endswith("Grad") for op in tagged)
     readers, cheap = _late_readers(y)
-    if "recompute" in disabled() or not readers or not _can_wait(readers, upstream):
-        return x * ones_after(tf.zeros([], x.dtype))[0]
+    why_not = "higher derivatives read it again" if higher_order else _why_not(y, readers, upstream)
+    for listener in listeners:
+        listener.on_recomputing(y, why_not)
+    if why_not:  # higher derivatives are faster if they do share those steps
+        return x if higher_order else x * ones_after(tf.zeros([], x.dtype))[0]
 
     # A gated unit reads y for one gradient, and y times the gate for another. XLA makes one loop
     # of it all only if each has its own y.
@@ -56,8 +59,6 @@ def recompute(
 def _late_readers(y: Tensor) -> tuple[list[Operation], set[Operation]]:
     """The ops of the backward pass that read y, and the cheap ops through which they may do so."""
     readers, cheap = dict[Operation, None](), set[Operation]()
-    if not tf.inside_function() or y.graph is not tf.compat.v1.get_default_graph():
-        return [], cheap
     for tensor in (pending := [y]):  # the list grows
         for op in tensor.consumers():
             if op.type in _READ_ONLY_SHAPE or op in cheap:
@@ -71,17 +72,25 @@ def _late_readers(y: Tensor) -> tuple[list[Operation], set[Operation]]:
     return list(readers), cheap
 
 
-def _can_wait(readers: list[Operation], upstream: Tensor) -> bool:
-    """Whether `upstream` follows by stateless ops from what was traced before the readers."""
+def _why_not(y: Tensor, readers: list[Operation], upstream: Tensor) -> str:
+    """The readers may wait for `upstream` if it follows by stateless ops from what came before."""
+    if "recompute" in disabled():
+        return "TF_GELU_DISABLE has switched that off"
+    if not tf.inside_function() or y.graph is not tf.compat.v1.get_default_graph():
+        return "its gradient is traced in another graph, such as that of a cond or a loop"
+    if not readers:
+        return "the backward pass does not read its output"
+    if upstream.op in _reachable(readers, successors):
+        return "the backward pass needs its output before its gradient"
     first = min(map(position, readers))
 
     def later_inputs(op: Operation) -> list[Operation]:
         inputs = [*(x.op for x in op.inputs), *op.control_inputs]
         return [earlier for earlier in inputs if position(earlier) > first]
 
-    return upstream.op not in _reachable(readers, successors) and not any(
-        op.op_def.is_stateful for op in _reachable([upstream.op], later_inputs)
-    )
+    if any(op.op_def.is_stateful for op in _reachable([upstream.op], later_inputs)):
+        return "a reader of its output would have to wait for an op with state"
+    return ""
 
 
 def _reachable(

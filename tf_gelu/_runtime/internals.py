@@ -70,6 +70,10 @@ parse_saved_model = _optional("python.saved_model.loader_impl:parse_saved_model"
 write_fingerprint = _optional("python.saved_model.fingerprinting_utils:write_fingerprint")
 # Frozen graphs without tags.
 _freezing = _optional("python.framework.convert_to_constants")
+# The traced graphs that `explain()` sees.
+after_tracing = _optional(
+    "python.eager.polymorphic_function.transform:CONCRETE_FUNCTION_CALLBACKS", []
+)
 # A line of `python -m tf_gelu`.
 _kernels_of = _optional("python.framework.kernels:get_registered_kernels_for_op")
 

@@ -12,6 +12,9 @@ import tensorflow as tf
 
 from tf_gelu._runtime import internals, library
 
+# Each `explain()` that is under way. It hears of eager calls, and of recomputing under XLA.
+listeners: list[Any] = []
+
 
 def _info() -> Any:
     """Runs at once and in this process, even within a graph or a remote scope."""

@@ -28,7 +28,10 @@ struct FuseBias {
 
   static absl::StatusOr<FuseBias> Match(Facts& facts, Node* gelu) {
     Node* add = Input(gelu, gelu->num_inputs() - 1).node;
-    if (!Is(add, {"BiasAdd", "Add", "AddV2"})) return Refuse("no separate bias comes before it");
+    if (absl::StrContains(add->type_string(), "Fused")) {
+      return Refuse("the product before it has taken the bias, which then costs nothing");
+    }
+    if (!Is(add, {"BiasAdd", "Add", "AddV2"})) return Refuse("no bias is added just before it");
     const auto takes_features = [&](const Edge* use) {
       return Considers(use->dst()) && use->dst_input() == use->dst()->num_inputs() - 1;
     };

@@ -5,6 +5,7 @@
 //   db = upstream * Gelu(gate)
 #pragma once
 
+#include "cc/graph/decisions.h"
 #include "cc/graph/rewrite.h"
 
 namespace tf_gelu::graph {
@@ -21,7 +22,7 @@ struct FuseGate {
 
   static absl::StatusOr<FuseGate> Match(Facts& facts, Node* gelu) {
     std::vector<const Edge*> uses = ElementUses({gelu});
-    if (absl::c_none_of(uses, OtherFactor)) return Refuse("no product follows it");
+    if (absl::c_none_of(uses, OtherFactor)) return Refuse("it is not multiplied by a gate");
     if (uses.size() > 2 || !absl::c_all_of(uses, OtherFactor)) {
       return Refuse("something besides the product reads its output");
     }
@@ -31,7 +32,7 @@ struct FuseGate {
     absl::c_sort(uses, [&](auto a, auto b) { return depths.Of(a->dst()) < depths.Of(b->dst()); });
     FuseGate match{gelu, uses[0]->dst(), *OtherFactor(uses[0])};
     if (!facts.Get<Shapes>().Equal(match.value, Input(gelu, 0))) {
-      return Refuse("the two factors may differ in shape");
+      return Refuse("the two factors may differ in shape. If they cannot, call tf_gelu.geglu");
     }
     if (uses.size() == 2) {
       match.value_gradient = uses[1]->dst();
@@ -56,7 +57,10 @@ struct FuseGate {
       depths.Set(Fuse(graph, fusion), depth);
     }
     const int depth = depths.Of(product);
-    depths.Set(Fuse(graph, {"Geglu", FormOf(gelu), {gate, value}, {product}, {gelu}, gate}), depth);
+    const std::string name = gelu->name();
+    Node* op = Fuse(graph, {"Geglu", FormOf(gelu), {gate, value}, {product}, {gelu}, gate});
+    op->AddAttr(kGeluNameAttribute, name);
+    depths.Set(op, depth);
   }
 
  private:

@@ -38,7 +38,10 @@ struct Recompute {
 
   static absl::StatusOr<Recompute> Match(Facts& facts, Node* forward) {
     Recompute match{forward, GradientOf(forward, facts)};
-    if (!match.gradient) return Refuse("its gradient is not computed in the same graph");
+    if (!match.gradient)
+      return Refuse(
+          "its graph does not compute its gradient. In training, put the tape inside the "
+          "tf.function");
     facts.Get<FirstGradient>();  // like the depths, this must be taken before the first edit
     TF_RETURN_IF_ERROR(facts.Get<ReadingLater>().status);
     TF_RETURN_IF_ERROR(match.FindLateUses(forward, facts));

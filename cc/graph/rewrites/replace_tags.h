@@ -44,7 +44,8 @@ struct ReplaceTag {
     const tensorflow::Device* device = LocalDevice(*node, facts.options);
     if (!device) return Refuse("it is placed in another process");
     if (AutoClusters(*device, facts.options)) return Refuse("auto-clustering gives it to XLA");
-    if (!HasKernels(*device)) return Refuse("this build has no kernels for its device");
+    if (!HasKernels(*device))
+      return Refuse("this build has no kernels for its device. Reinstall with TF_GELU_CUDA=1");
     const std::optional<Nodes> stock_ops = StockOps(*tag);
     if (!stock_ops) return Refuse("its stock ops are not a formula of its operands alone");
     return ReplaceTag{*tag, *stock_ops};

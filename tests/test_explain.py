@@ -1,0 +1,125 @@
+"""Each row of `explain()` is checked against the kernels that really ran."""
+
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_gelu
+from benchmarks import steps
+from tests.helpers import normal, step_of
+
+pytestmark = pytest.mark.kernels
+
+
+def observed(action):
+    with tf_gelu.count_kernels() as counts, tf_gelu.explain(quiet=True) as explanation:
+        action()
+    rows = [(r.layer, r.count, r.ran, r.bias, r.gate, r.recomputed) for r in explanation.rows]
+    return rows, explanation.rows, counts
+
+
+def fit(gated, jit, count=3):
+    model, x = steps.blocks(8, 4, 8, count, gated)
+    model.compile("sgd", "mse", jit_compile=jit)
+    model.fit(x, x, verbose=0)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_repeated_gated_layers_share_a_row(jit):
+    with tf_gelu.patch():
+        rows, _, counts = observed(lambda: fit(True, jit))
+    ran = ("XLA", None, None) if jit else ("kernel", False, True)
+    assert rows == [("functional/dense", 3, *ran, True)]
+    assert counts == ({} if jit else {"Geglu": 6, "GegluGrad": 3})
+
+
+def test_a_no_has_the_reason_of_its_rewrite(capfd):
+    bias, weights = normal(4), normal(4, 4)
+
+    def network(x):
+        with tf.name_scope("first"):
+            y = tf_gelu.gelu(tf.sin(x) + bias, "tanh")
+        with tf.name_scope("second"):
+            return tf_gelu.gelu(y @ weights) * x[0], y
+
+    step = tf.function(step_of(lambda x: tf.add(*network(x)), bias, weights))
+    with tf_gelu.count_kernels() as counts, tf_gelu.explain() as explanation:
+        step(normal(3, 4))
+    first, second = explanation.rows
+    assert (first.layer, first.form, first.dtype, first.bias) == ("first", "tanh", "float32", True)
+    assert (second.bias, second.gate, second.recomputed) == (False, False, True)
+    assert "may differ in shape" in second.reasons["gate"]
+    assert (counts["BiasGelu"], counts["Gelu"]) == (1 + first.recomputed, 2)
+    printed = capfd.readouterr().err
+    assert printed == f"{explanation}\n"
+    assert "The two factors may differ in shape. If they cannot, call tf_gelu.geglu." in printed
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_gelus_that_did_not_go_through_us(jit):
+    def network(x):
+        with tf.name_scope("by_hand"):
+            x = x * tf.sigmoid(1.702 * x)
+        return tf.cond(x[0] > 0, lambda: tf.nn.gelu(x), lambda: x)
+
+    _, rows, counts = observed(lambda: tf.function(network, jit_compile=jit)(normal(3)))
+    assert sorted((row.form, row.ran) for row in rows) == [
+        ("none", "not ours"),
+        ("quick", "not ours"),
+    ]
+    assert "by_hand" in [row.layer for row in rows]
+    assert not counts
+
+
+def test_eager_calls_have_rows_and_the_same_bits():
+    x, results = normal(99), []
+    layers = [tf_gelu.GELU(name=f"block_{i}") for i in (1, 2)]
+    rows, _, counts = observed(
+        lambda: results.extend([f(x) for f in layers] + [tf_gelu.geglu(x, x)])
+    )
+    assert rows == [
+        ("block", 2, "kernel", False, False, False),
+        ("Geglu", 1, "kernel", False, True, False),
+    ]
+    assert counts == {"Gelu": 2, "Geglu": 1}
+    np.testing.assert_array_equal(results[0], tf_gelu.gelu(x))
+
+
+def test_a_loaded_model_and_a_function_that_never_runs():
+    def action():
+        tf.saved_model.load(
+            os.path.join(os.path.dirname(__file__), "fixtures/saved_model_unguarded")
+        ).call(normal(16, 4))
+        tf.function(lambda x: tf_gelu.gelu(x, "quick")).get_concrete_function(normal(3))
+
+    _, rows, counts = observed(action)
+    assert sorted((row.form, row.ran) for row in rows) == [
+        ("none", "kernel"),
+        ("quick", "not run"),
+        ("tanh", "kernel"),
+    ]
+    assert counts == {"Gelu": 2}
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_rewrite_that_is_switched_off(jit, monkeypatch):
+    monkeypatch.setenv("TF_GELU_DISABLE", "recompute")
+    with tf_gelu.patch():
+        _, (row,), _ = observed(lambda: fit(True, jit, 1))
+    assert not row.recomputed
+    assert "TF_GELU_DISABLE" in row.reasons["recomputed"]
+
+
+def test_blocks_nest_and_leave_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    before = dict(os.environ)
+    with pytest.raises(KeyError), tf_gelu.explain(quiet=True) as outer:
+        tf.function(lambda x: tf_gelu.gelu(x), autograph=False)(1.0)
+        with tf_gelu.explain(quiet=True) as inner:
+            tf.function(lambda x: tf_gelu.gelu(x, True), autograph=False)(1.0)
+        raise KeyError
+    tf_gelu.gelu(1.0)
+    assert [[row.form for row in e.rows] for e in (outer, inner)] == [["none", "tanh"], ["tanh"]]
+    assert (dict(os.environ), list(tmp_path.iterdir())) == (before, [])

@@ -1,0 +1,83 @@
+"""Makes rows of eager calls, of traced graphs, and of the decisions of the graph pass."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tf_gelu._core import tag
+from tf_gelu._explain.table import FEATURES, Row
+from tf_gelu._files.recognize import find_untagged_gelus, producer
+from tf_gelu._runtime import library
+from tf_gelu._runtime.kernels import EagerRoute
+from tf_gelu._runtime.switches import disabled
+
+_REWRITES = {"fuse_bias": "bias", "fuse_gate": "gate", "recompute": "recomputed"}
+_BUILT_IN = {"Gelu": None, "BiasGelu": "bias", "Geglu": "gate"}
+_NOT_OURS = (
+    "it is stock or spelled by hand. Use tf_gelu.patch() before it is traced, "
+    "tf_gelu.patch_saved_model for a SavedModel, or else call tf_gelu.gelu in its place"
+)
+
+
+def _on_kernel(layer: str, op: str, form: str, dtype: str, why_not: str) -> Row:
+    row = Row(layer, form, dtype, "kernel")
+    for feature in FEATURES:
+        row.decide(feature, "" if feature == _BUILT_IN[op] else why_not)
+    return row
+
+
+def _on_stock_ops(layer: str, form: str, dtype: str, reason: str) -> Row:
+    return Row(layer, form, dtype, "stock ops", reasons={"ran": reason.rstrip(".")})
+
+
+def of_eager_call(op: str, form: str, dtype: tf.DType, route: EagerRoute) -> Row:
+    layer = tf.get_current_name_scope() or op
+    if route is EagerRoute.KERNEL:
+        why_not = "it ran eagerly, and only a graph is rewritten. Use tf.function"
+        return _on_kernel(layer, op, form, dtype.name, why_not)
+    reason = library.failure or "its device has no kernels, or is in another process"
+    return _on_stock_ops(layer, form, dtype.name, reason)
+
+
+def of_graph(nodes: Mapping[str, Any], recomputing: Mapping[str, str]) -> Iterator[Row]:
+    """`recomputing` says for each tag under XLA why its output is not recomputed, or is empty."""
+    for node in nodes.values():
+        if tag.op_of(node) not in _BUILT_IN or "Grad" in node.name:  # that is a recomputed one
+            continue
+        form = node.attr[tag.FORM_ATTRIBUTE].s.decode()
+        row = Row(node.name, form, tf.as_dtype(node.attr["T"].list.type[0]).name, "not run")
+        if nodes[producer(node.input[0])].op == "PartitionedCall":  # the formulas for XLA
+            row.ran = "XLA"
+            row.decide("recomputed", recomputing.get(node.name, "no gradient of it was traced"))
+        elif library.failure:
+            row = _on_stock_ops(row.layer, form, row.dtype, library.failure)
+        yield row
+    for output, _, form in find_untagged_gelus(nodes):
+        dtype = tf.as_dtype(output.attr["T"].type).name
+        layer = output.name.rpartition("/")[0] or output.name
+        yield Row(layer, form, dtype, "not ours", reasons={"ran": _NOT_OURS})
+
+
+def of_decisions(lines: list[str]) -> list[Row]:
+    """cc/graph/decisions.h writes the lines. Those on one GELU start with the one on its tag."""
+    rows, latest = [], dict[str, Row]()
+    for line in lines:
+        rewrite, name, op, form, dtype, why_not = line.split("\t")
+        name = re.sub(r"/layout/_\d+$", "", name)
+        dtype = tf.as_dtype(int(dtype)).name
+        if rewrite == "replace_tags" and op in _BUILT_IN:
+            if why_not:
+                row = _on_stock_ops(name, form, dtype, why_not)
+                row.ran = "XLA" if "XLA" in why_not else row.ran
+            else:
+                row = _on_kernel(name, op, form, dtype, "no op takes both a bias and a gate")
+                for off in _REWRITES.keys() & disabled():
+                    if _REWRITES[off] != _BUILT_IN[op]:
+                        row.decide(_REWRITES[off], "TF_GELU_DISABLE has switched that off")
+            rows.append(row)
+            latest[name] = row
+        elif rewrite in _REWRITES and name in latest:
+            latest[name].decide(_REWRITES[rewrite], why_not)
+    return rows
