@@ -14,15 +14,16 @@ demo: build
 test: build
 	$(PYTEST)
 
-# The Python tests, on a copy of the package that has no library and so runs stock ops. It leaves out
-# those of other programs and of XLA, which see stock ops in any case.
+# Tests of the package itself, on a copy that has no library and so runs stock ops. Other programs
+# and XLA see stock ops in any case.
+WITHOUT_LIBRARY := accuracy api autodiff fused graphs keras patch
 test-no-library: .venv/ready
 	rm -rf build/no-library && mkdir -p build/no-library
 	cp -r tf_gelu cc tests verify tools build_support benchmarks examples docs *.md LICENSE pyproject.toml \
 	  build/no-library
 	rm -f build/no-library/tf_gelu/*.so
 	cd build/no-library && TF_GELU_TEST_NO_LIBRARY=1 ../../$(PYTEST) \
-	  -m 'not (kernels or native or slow)' $(patsubst %,--ignore tests/test_%.py,build consumers import other_libraries xla xla_recompute)
+	  -m 'not (kernels or native or slow)' $(WITHOUT_LIBRARY:%=tests/test_%.py)
 
 # Stops before the tests unless a kernel ran on a GPU.
 test-gpu: export TF_GELU_CUDA := 1

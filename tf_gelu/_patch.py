@@ -57,16 +57,11 @@ def _reroute(module: types.ModuleType) -> None:
     with _lock:
         for name, form in _SPELLED[module.__name__].items() if _active else ():
             function = getattr(module, name, None)
-            plain = isinstance(function, types.FunctionType) and not function.__closure__
-            if (
-                function
-                and plain
-                and function not in _rerouted
-                and function.__code__.co_argcount == 1
-            ):
-                _rerouted[function] = original = types.FunctionType(
-                    function.__code__, function.__globals__
-                )
+            if not isinstance(function, types.FunctionType) or function in _rerouted:
+                continue
+            code = function.__code__
+            if code.co_argcount == 1 and not code.co_freevars and not function.__defaults__:
+                _rerouted[function] = original = types.FunctionType(code, function.__globals__)
                 function.__defaults__ = (_route(original, form),)
                 function.__code__ = _stand_in.__code__
 

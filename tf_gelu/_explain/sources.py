@@ -15,6 +15,7 @@ from tf_gelu._runtime.switches import disabled
 
 _REWRITES = {"fuse_bias": "bias", "fuse_gate": "gate", "recompute": "recomputed"}
 _BUILT_IN = {"Gelu": None, "BiasGelu": "bias", "Geglu": "gate"}
+_RECOMPUTED_COPY = r"Ge(lu|glu)Grad(_\d+)?/"
 _NOT_OURS = (
     "it is stock or spelled by hand. Use tf_gelu.patch() before it is traced, "
     "tf_gelu.patch_saved_model for a SavedModel, or else call tf_gelu.gelu in its place"
@@ -44,7 +45,7 @@ def of_eager_call(op: str, form: str, dtype: tf.DType, route: EagerRoute) -> Row
 def of_graph(nodes: Mapping[str, Any], recomputing: Mapping[str, str]) -> Iterator[Row]:
     """`recomputing` says for each tag under XLA why its output is not recomputed, or is empty."""
     for node in nodes.values():
-        if tag.op_of(node) not in _BUILT_IN or "Grad" in node.name:  # that is a recomputed one
+        if tag.op_of(node) not in _BUILT_IN or re.search(_RECOMPUTED_COPY, node.name):
             continue
         form = node.attr[tag.FORM_ATTRIBUTE].s.decode()
         row = Row(node.name, form, tf.as_dtype(node.attr["T"].list.type[0]).name, "not run")
