@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --quiet
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 CPP := $(shell find cc examples verify tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
 .PHONY: demo test test-gpu test-no-library lint benchmark build

@@ -21,13 +21,17 @@ CONTENDERS = ("ours", "stock", "relu")
 Model = tuple[Any, Any]  # a network and its inputs
 
 
-def blocks(rows: int, width: int, hidden: int, count: int, gated: bool = False) -> Model:
+def blocks(
+    rows: int, width: int, hidden: int, count: int, gated: bool = False, dropout: float = 0
+) -> Model:
     """Residual feed-forward blocks, as any library would write them."""
     y = inputs = keras.Input((width,))
     for _ in range(count):
         activated = keras.layers.Dense(hidden, "gelu", use_bias=not gated)(y)
         if gated:
             activated *= keras.layers.Dense(hidden, use_bias=False)(y)
+        if dropout:
+            activated = keras.layers.Dropout(dropout)(activated, training=True)
         y += keras.layers.Dense(width)(activated)
     return keras.Model(inputs, y), tf.constant(
         data.array(rows * width, "float32").reshape(rows, -1)
@@ -64,6 +68,8 @@ MODELS: dict[str, Callable[[], Model]] = {
     "12 narrow blocks": lambda: blocks(3136, 96, 384, 12),
     "6 BERT-wide blocks": lambda: blocks(512, 768, 3072, 6),
     "4 gated blocks": lambda: blocks(2048, 256, 1024, 4, gated=True),
+    "5 blocks with dropout": lambda: blocks(3000, 160, 640, 5, dropout=0.1),
+    "5 gated blocks with dropout": lambda: blocks(3000, 160, 448, 5, gated=True, dropout=0.1),
     "6 convolutions": lambda: convolutions(4, 56, 64, 6),
     "Dense(512), inference": lambda: (
         keras.layers.Dense(512, "gelu"),

@@ -185,6 +185,9 @@ SUITES = {
         + step_cells("Dense(512), inference", "differential equation"),
         measure_step,
     ),
+    "dropout": Suite(
+        step_cells("5 blocks with dropout", "5 gated blocks with dropout"), measure_step
+    ),
     "xla": Suite(
         kernel_cells(isa=ISAS[:1], form=FORMS), lambda workers, cell: workers.time(XLA, cell, 9)
     ),

@@ -88,6 +88,8 @@ class Program:
         self.layers.append((hidden, y, weights))
         if self.random.random() < 0.5:
             y = y * tf.sin(self.random.choice(tensors))
+        if self.random.random() < 0.4:
+            y = tf.where(tf.cos(9 * product) > -0.5, y * 1.5, 0)  # as dropout does
         shared = self.random.choice([None, None, hidden, y])
         return y @ weights if shared is None else y @ weights + shared
 

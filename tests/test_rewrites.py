@@ -132,6 +132,27 @@ def test_the_rewrites_reach_into_the_loop_of_fit():
     assert (counts["Geglu"], counts["GegluGrad"], counts["BiasGeluGrad"]) == (4, 2, 2)
 
 
+def dropout(y):
+    return tf.nn.experimental.stateless_dropout(y, 0.25, [1, 2])
+
+
+@pytest.mark.parametrize("any_batch", [False, True])
+@pytest.mark.parametrize("after", [dropout, lambda y: y * 0.5, lambda y: y / 3])
+@pytest.mark.parametrize("gated", [False, True])
+def test_dropout_or_a_factor_keeps_the_fusion_and_is_recomputed(gated, after, any_batch):
+    first, second = normal(4, 4, scale=0.5), normal(4, 4, seed=1, scale=0.5)
+
+    def block(x):
+        y = tf_gelu.gelu(x @ first)
+        return tf.sin(after(y * (x @ second) if gated else y) @ second) @ first
+
+    expected = {"Geglu": 2, "GegluGrad": 1} if gated else {"Gelu": 2, "GeluGrad": 1}
+    ran = op_types(
+        check(step_of(block, first, second), normal(3, 4), expected, any_batch=any_batch)
+    )
+    assert sum(count for op, count in ran.items() if "RandomUniform" in op) <= 1
+
+
 def test_a_residual_gated_block_is_fused_for_any_batch():
     """Grappler turns the sums of its gradients into Identities."""
     model, x = steps.blocks(8, 4, 8, 1, gated=True)

@@ -44,6 +44,8 @@ struct Rewrite {
 
 constexpr Rewrite kRewrites[] = {
     {Stage::kBeforeGrappler, "replace_tags", TryEverywhere<ReplaceTag>},
+    // Grappler would move a constant factor, such as dropout's, in between the GELU and its gate.
+    {Stage::kBeforeGrappler, "fuse_gate", TryEverywhere<FuseGate>},
     {Stage::kBeforeGrappler, "layout_hints", TryEverywhere<AddLayoutHint>},
     {Stage::kAfterGrappler, "layout_hints", TryEverywhere<RemoveLayoutHint>},
     // In tf.data and in Sessions, it is Grappler that inlines the functions that a graph calls.

@@ -83,6 +83,8 @@ bool Check(const Backend& backend, Call call, std::array<int, 5> offsets, bool i
                       : std::make_unique<Array>(call.type, count, offsets[3 + k]));
     call.out[k] = out[k]->data;
   }
+  const bool frozen_bias = op.bias_gradient && offsets[0] == 1;
+  if (frozen_bias) call.out[1] = nullptr;
 
   backend.run(call);
 
@@ -95,7 +97,7 @@ bool Check(const Backend& backend, Call call, std::array<int, 5> offsets, bool i
   for (int k = 0; k < op.outputs; ++k) {
     for (int64_t i = 0; i < call.count; ++i) right &= close(out[k]->Get(i), expected[i][k], 0.25);
   }
-  for (int64_t i = 0; op.bias_gradient && i < call.columns; ++i) {
+  for (int64_t i = 0; op.bias_gradient && !frozen_bias && i < call.columns; ++i) {
     right &= close(out[1]->Get(i), sums[i], std::sqrt(call.count / call.columns));
   }
   if (!right) {

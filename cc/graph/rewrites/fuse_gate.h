@@ -21,6 +21,7 @@ struct FuseGate {
   static bool Considers(const Node* node) { return Is(node, {"Gelu"}); }
 
   static absl::StatusOr<FuseGate> Match(Facts& facts, Node* gelu) {
+    if (!facts.fetches_known) return Refuse("a Session may yet fetch its output");
     std::vector<const Edge*> uses = ElementUses({gelu});
     if (absl::c_none_of(uses, OtherFactor)) return Refuse("it is not multiplied by a gate");
     if (uses.size() > 2 || !absl::c_all_of(uses, OtherFactor)) {

@@ -33,6 +33,7 @@ struct FirstGradient : NodeNumbers {
 struct Recompute {
   Node *forward, *gradient;
   std::vector<const Edge*> late = {};  // the uses of y, and of views of it, in the backward pass
+  absl::flat_hash_map<Node*, int> view_inputs = {};  // the input of each view that leads back to y
 
   static bool Considers(const Node* node) { return IsOurs(node) && !IsGradient(node); }
 
@@ -69,10 +70,15 @@ struct Recompute {
   }
 
  private:
-  // The ops that Keras puts between layers. They are cheap, so they are computed again too.
+  // The ops that Keras puts between layers, a constant factor, and the Select of dropout, whose
+  // gradient keeps its mask anyway. They are cheap, so they are computed again too.
   static bool IsView(const Edge* use) {
-    return use->dst_input() == 0 &&
-           Is(use->dst(), {"Identity", "Reshape", "ExpandDims", "Squeeze", "Cast", "Transpose"});
+    const Node* op = use->dst();
+    const int index = use->dst_input();
+    if (Is(op, {"Mul", "RealDiv"})) return Input(op, 1 - index).node->IsConstant();
+    if (Is(op, {"SelectV2"})) return index == 1 && Input(op, 2).node->IsConstant();
+    return index == 0 &&
+           Is(op, {"Identity", "Reshape", "ExpandDims", "Squeeze", "Cast", "Transpose"});
   }
 
   // A gradient op that keeps all the operands of `node` alive, and runs after it.
@@ -99,7 +105,9 @@ struct Recompute {
         return Refuse("its output is returned or stored, or goes into a cond or a loop");
       }
       if (depths.Of(reader) <= turning_point) {
-        if (IsView(use)) TF_RETURN_IF_ERROR(FindLateUses(reader, facts));
+        if (!IsView(use)) continue;
+        view_inputs[reader] = use->dst_input();
+        TF_RETURN_IF_ERROR(FindLateUses(reader, facts));
         continue;
       }
       if (!SameDevice(reader, forward)) return Refuse("another device reads its output");
@@ -133,10 +141,11 @@ struct Recompute {
   }
 
   // The copy of a view, and with it of the views between that and the op that was copied first.
-  static Node* CopyViews(Graph* graph, Node* view, absl::flat_hash_map<Node*, Node*>& copies) {
+  Node* CopyViews(Graph* graph, Node* view, absl::flat_hash_map<Node*, Node*>& copies) const {
     if (!copies.contains(view)) {
       Node* copy = Copy(graph, view);
-      SetInput(graph, copy, 0, {CopyViews(graph, Input(view, 0).node, copies)});
+      const int index = view_inputs.at(view);
+      SetInput(graph, copy, index, {CopyViews(graph, Input(view, index).node, copies)});
       copies[view] = copy;
     }
     return copies[view];
