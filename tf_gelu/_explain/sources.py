@@ -25,7 +25,7 @@ _NOT_OURS = (
 def _on_kernel(layer: str, op: str, form: str, dtype: str, why_not: str) -> Row:
     row = Row(layer, form, dtype, "kernel")
     for feature in FEATURES:
-        row.decide(feature, "" if feature == _BUILT_IN[op] else why_not)
+        row.decide(feature, "" if feature == _BUILT_IN.get(op) else why_not)
     return row
 
 
