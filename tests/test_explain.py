@@ -92,11 +92,13 @@ def test_a_loaded_model_and_a_function_that_never_runs():
         tf.saved_model.load(
             os.path.join(os.path.dirname(__file__), "fixtures/saved_model_unguarded")
         ).call(normal(16, 4))
+        tf.function(lambda x: (tf_gelu.gelu(x), x + 1)[1])(normal(3, dtype="float64"))
         tf.function(lambda x: tf_gelu.gelu(x, "quick")).get_concrete_function(normal(3))
 
     _, rows, counts = observed(action)
     assert sorted((row.form, row.ran) for row in rows) == [
         ("none", "kernel"),
+        ("none", "not run"),
         ("quick", "not run"),
         ("tanh", "kernel"),
     ]

@@ -1,6 +1,7 @@
 """`python -m tf_gelu run` against plain `python`."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -11,7 +12,9 @@ from tf_gelu._runtime import library
 SURROUNDINGS = """
 import sys, __main__
 print(__name__, __file__, __package__, __main__.__dict__ is globals(), sys.argv, sys.path)
-print(sys.flags.optimize, "tensorflow" in sys.modules)
+print(sys.flags.optimize, "tensorflow" in sys.modules, type(__builtins__), type(__loader__))
+import atexit
+atexit.register(lambda: print(vars(sys.modules["__main__"]) is globals()))
 sys.exit(3)
 """
 
@@ -40,6 +43,7 @@ def test_a_missing_script(tmp_path):
     assert "there is no script" in result.stderr
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize(
     ("first", "flags"), [("tensorflow", []), ("tf_keras", []), ("tf_gelu", ["--quiet"])]
 )
@@ -53,10 +57,13 @@ def test_the_program_is_patched_and_keeps_its_settings(first, flags, tmp_path):
         assert tf.keras.Model is tf_keras.Model
         assert "tf_gelu" in tf.nn.gelu.__code__.co_filename
         tf.function(tf.keras.layers.Dense(2, "gelu", name="mine"))(tf.ones([1, 2]))
+        if os.fork() == 0:
+            __import__("atexit")._run_exitfuncs(), os._exit(0)
+        os.wait()
         raise KeyError("the end")
         """
     )
     result = run(tmp_path, "-m", "tf_gelu", "run", *flags, "train.py")
     assert result.returncode == 1
     assert "KeyError: 'the end'" in result.stderr
-    assert ("\nmine " in result.stderr) == (not flags), result.stderr
+    assert len(re.findall("\nmine .* kernel ", result.stderr)) == (not flags), result.stderr

@@ -131,6 +131,7 @@ def test_a_block_that_routes_nothing_warns_once(monkeypatch):
 @pytest.mark.kernels
 def test_a_function_that_is_spelled_by_hand(tmp_path, monkeypatch):
     """Its module is imported under the patch, and no longer has one name of the table."""
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # raises where it would warn
     source = "import tensorflow as tf\ndef quick(x):\n    return x * tf.sigmoid(1.702 * x)\n"
     (tmp_path / "a_library.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
@@ -142,6 +143,7 @@ def test_a_function_that_is_spelled_by_hand(tmp_path, monkeypatch):
             from a_library import quick
 
             ours = [quick(x), tf.function(lambda x: quick(x))(x)]
-        stock = quick(x)
+            later = tf.function(quick)
+        stock = later(x)
     assert counts == {"Gelu": 2}
     np.testing.assert_allclose(ours, [stock, stock], rtol=1e-6)

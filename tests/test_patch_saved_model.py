@@ -131,6 +131,16 @@ def test_a_gelu_of_tensorflow_1_is_found_before_a_cond_and_left_within_one(tmp_p
     assert counts["Gelu"] == has_kernels
 
 
+def test_a_constant_that_the_signature_feeds_is_no_constant(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, k = v1.placeholder(tf.float32, []), tf.constant(1.702)
+        inputs, outputs = {"x": x, "k": k}, {"y": x * tf.sigmoid(k * x)}
+        v1.saved_model.simple_save(session, str(tmp_path / "v1"), inputs, outputs)
+    with pytest.warns(match="No GELU"):
+        assert not tf_gelu.patch_saved_model(tmp_path / "v1", tmp_path / "copy")
+
+
 def test_the_command_line(tmp_path):
     source = save([tf.nn.gelu], tmp_path / "source")
     command = [sys.executable, "-m", "tf_gelu", "patch-saved-model", source, tmp_path / "copy"]
@@ -192,7 +202,8 @@ def test_copies_of_keras_and_v1_models_serve_with_and_without_tf_gelu(tmp_path):
     )
 
 
-def test_bad_paths_lose_nothing(tmp_path):
+def test_bad_paths_lose_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     source = ROOT / "tests/fixtures/saved_model"
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/saved_model.pb").write_text("not a graph")
@@ -200,7 +211,9 @@ def test_bad_paths_lose_nothing(tmp_path):
     for arguments, error, message in [
         ((tmp_path / "absent", tmp_path / "new"), FileNotFoundError, "absent is not a SavedModel"),
         ((source / "saved_model.pb", tmp_path / "new"), FileNotFoundError, "a folder with"),
-        ((source, tmp_path / "broken"), FileExistsError, "broken already exists"),
+        ((source, tmp_path / "broken"), FileExistsError, "broken' already exists"),
+        ((source, ""), FileExistsError, "already exists"),
+        ((source, tmp_path / "new/.."), FileExistsError, "already exists"),
         ((source, source), FileExistsError, "already exists"),
         ((source, source / "inner"), ValueError, "lies within"),
         ((tmp_path / "broken", tmp_path / "new"), ValueError, "broken cannot be read"),

@@ -164,6 +164,16 @@ def test_a_dead_gradient_of_a_gate_does_not_kill_the_other(dead):
     assert_as_stock(program, X, tf.constant(False))
 
 
+def test_a_gated_gelu_can_be_the_target_of_a_pruned_function(capfd):
+    kept = []
+    wrapped = tf.compat.v1.wrap_function(
+        lambda x: kept.append(tf_gelu.gelu(x)) or kept[0] * tf.sin(x), [ANY_ROWS]
+    )
+    got, _ = wrapped.prune(wrapped.inputs[0], [wrapped.outputs[0], kept[0].op])(X)
+    np.testing.assert_allclose(got, tf.nn.gelu(X) * tf.sin(X), atol=1e-6)
+    assert "failed" not in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("changed", ["the product", "the value", "the input"])
 def test_a_tensor_that_changes_in_place_is_not_read_later(changed, nested):

@@ -5,6 +5,8 @@
 
 import argparse
 import atexit
+import builtins
+import importlib.machinery
 import os
 import runpy
 import sys
@@ -61,11 +63,13 @@ def _main() -> None:
         sys.path[0] = os.getcwd() if options.m else str(path.resolve().parent)
 
     _patch_once_tensorflow_is_imported(with_table=not options.quiet)
-    if options.m:
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    if options.m:  # runpy's public functions would put the old `__main__` back too early
+        runpy._run_module_as_main(sys.argv[0])  # type: ignore[attr-defined]
     else:
-        main = sys.modules["__main__"] = types.ModuleType("__main__")
-        main.__file__ = str(path)
+        loader = importlib.machinery.SourceFileLoader("__main__", str(path))
+        vars(main).update(__file__=str(path), __cached__=None, __loader__=loader)
         exec(compile(path.read_bytes(), path, "exec"), vars(main))
 
 

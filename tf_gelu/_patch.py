@@ -45,11 +45,11 @@ gelu.__doc__ = _STOCK.__doc__
 _lock = threading.Lock()
 _active: set["Patch"] = set()
 _replaced: list[Any] = []  # what each of _MODULES held before the first patch
-_rerouted: dict[Any, Any] = {}  # each patched function of _SPELLED, and a copy of it
+_rerouted: dict[Any, types.CodeType] = {}  # each patched function of _SPELLED, and its own code
 
 
-def _stand_in(x: Any, route: Any = None) -> Any:
-    return route(x)
+def _stand_in(x: Any) -> Any:
+    return gelu(x)  # `_reroute` puts another name in the place of `gelu`
 
 
 def _reroute(module: types.ModuleType) -> None:
@@ -59,15 +59,14 @@ def _reroute(module: types.ModuleType) -> None:
             function = getattr(module, name, None)
             if not isinstance(function, types.FunctionType) or function in _rerouted:
                 continue
-            code = function.__code__
-            if code.co_argcount == 1 and not code.co_freevars and not function.__defaults__:
-                _rerouted[function] = original = types.FunctionType(code, function.__globals__)
-                function.__defaults__ = (_route(original, form),)
-                function.__code__ = _stand_in.__code__
+            code, names = function.__code__, function.__globals__
+            if code.co_argcount == 1 and not code.co_freevars:
+                _rerouted[skip_autograph(function)] = code
+                names[key := f"_tf_gelu_{name}"] = _route(types.FunctionType(code, names), form)
+                function.__code__ = _stand_in.__code__.replace(co_names=(key,))
 
 
 def _route(original: Any, form: str) -> Any:
-    @skip_autograph
     def route(x: Any) -> Any:
         if not isinstance(x, tf.Tensor):  # a Keras symbol, or a tensor of another backend
             return original(x)
@@ -95,8 +94,9 @@ class Patch:
             if _active == {self}:
                 _install(_replaced, found_in=__name__)
                 while _rerouted:
-                    function, original = _rerouted.popitem()
-                    function.__code__, function.__defaults__ = original.__code__, None
+                    function, code = _rerouted.popitem()
+                    (key,), function.__code__ = function.__code__.co_names, code
+                    del function.__globals__[key]
             _active.discard(self)
 
     def __enter__(self) -> "Patch":

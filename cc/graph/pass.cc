@@ -19,14 +19,15 @@ namespace {
 
 // Tries a rewrite on each node, after those that it reads. Returns whether that changed anything.
 template <class R>
-bool TryEverywhere(std::string_view name, Graph* graph, Facts& facts) {
+bool TryEverywhere(std::string_view name, bool is_on, Graph* graph, Facts& facts) {
   std::vector<int> ids;
   for (const Node* node : facts.Get<Dependencies>().nodes()) ids.push_back(node->id());
   bool changed = false;
   for (int id : ids) {
     Node* node = graph->FindNodeId(id);  // null if an earlier match has removed it
     if (!node || !R::Considers(node)) continue;
-    const absl::StatusOr<R> match = R::Match(facts, node);
+    const absl::StatusOr<R> match =
+        is_on ? R::Match(facts, node) : Refuse("TF_GELU_DISABLE has switched that off");
     Report(name, node, match.status().message());
     if (match.ok()) match->Apply(graph, facts);
     changed |= match.ok();
@@ -39,7 +40,7 @@ enum class Stage { kBeforeGrappler, kAfterGrappler };
 struct Rewrite {
   Stage stage;
   std::string_view name;  // for the log and for TF_GELU_DISABLE; the steps of one rewrite share it
-  bool (*run)(std::string_view name, Graph*, Facts&);
+  bool (*run)(std::string_view name, bool is_on, Graph*, Facts&);
 };
 
 constexpr Rewrite kRewrites[] = {
@@ -90,8 +91,8 @@ void RunRewrites(Stage stage, const Names& disabled, const PassOptions& options)
   }
   tensorflow::FixupSourceAndSinkEdges(graph);
   for (const Rewrite& rewrite : kRewrites) {
-    if (rewrite.stage != stage || disabled.count(rewrite.name)) continue;
-    if (!rewrite.run(rewrite.name, graph, facts)) continue;
+    if (rewrite.stage != stage) continue;
+    if (!rewrite.run(rewrite.name, !disabled.count(rewrite.name), graph, facts)) continue;
     tensorflow::FixupSourceAndSinkEdges(graph);
     Require(tensorflow::graph::ValidateGraphHasNoCycle(*graph));
     facts.Forget();

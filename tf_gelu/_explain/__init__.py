@@ -1,6 +1,5 @@
 """`explain()`, which watches the GELUs of some code and says what ran for each."""
 
-import contextlib
 import os
 import sys
 import tempfile
@@ -31,6 +30,7 @@ class Explanation:
     def __enter__(self) -> "Explanation":
         self._seen: dict[object, list[Row]] = {}  # by eager call or by function
         self._recomputing: dict[str, str] = {}
+        self._process = os.getpid()
         if not _active:
             handle, os.environ[_FILE_VARIABLE] = tempfile.mkstemp(prefix="tf_gelu")
             os.close(handle)
@@ -42,22 +42,16 @@ class Explanation:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if os.getpid() != self._process:  # a forked child must leave the file to its parent
+            return
         internals.after_tracing.remove(self._on_trace)
         kernels.listeners.remove(self)
         _active.remove(self)
         with self._file:
             decided = sources.of_decisions(self._file.read().splitlines())
         if not _active:
-            with contextlib.suppress(FileNotFoundError):  # a forked process may have removed it
-                os.remove(os.environ.pop(_FILE_VARIABLE))
-        ran = {(row.pattern(), row.form, row.dtype) for row in decided}
-        traced = [
-            row
-            for rows in self._seen.values()
-            for row in rows
-            if row.ran != "not run" or (row.pattern(), row.form, row.dtype) not in ran
-        ]
-        self.rows = table.merged(decided + traced)
+            os.remove(os.environ.pop(_FILE_VARIABLE))
+        self.rows = table.merged(decided + [row for rows in self._seen.values() for row in rows])
         if not self._quiet:
             print(self, file=sys.stderr)
 

@@ -11,7 +11,6 @@ from tf_gelu._explain.table import FEATURES, Row
 from tf_gelu._files.recognize import find_untagged_gelus, producer
 from tf_gelu._runtime import library
 from tf_gelu._runtime.kernels import EagerRoute
-from tf_gelu._runtime.switches import disabled
 
 _REWRITES = {"fuse_bias": "bias", "fuse_gate": "gate", "recompute": "recomputed"}
 _BUILT_IN = {"Gelu": None, "BiasGelu": "bias", "Geglu": "gate"}
@@ -63,22 +62,20 @@ def of_graph(nodes: Mapping[str, Any], recomputing: Mapping[str, str]) -> Iterat
 
 def of_decisions(lines: list[str]) -> list[Row]:
     """cc/graph/decisions.h writes the lines. Those on one GELU start with the one on its tag."""
-    rows, latest = [], dict[str, Row]()
+    rows, waiting = [], dict[tuple[str, str], tuple[int, Row]]()
     for line in lines:
-        rewrite, name, op, form, dtype, why_not = line.split("\t")
-        name = re.sub(r"/layout/_\d+$", "", name)
-        dtype = tf.as_dtype(int(dtype)).name
-        if rewrite == "replace_tags" and op in _BUILT_IN:
-            if why_not:
-                row = _on_stock_ops(name, form, dtype, why_not)
-                row.ran = "XLA" if "XLA" in why_not else row.ran
-            else:
-                row = _on_kernel(name, op, form, dtype, "no op takes both a bias and a gate")
-                for off in _REWRITES.keys() & disabled():
-                    if _REWRITES[off] != _BUILT_IN[op]:
-                        row.decide(_REWRITES[off], "TF_GELU_DISABLE has switched that off")
-            rows.append(row)
-            latest[name] = row
-        elif rewrite in _REWRITES and name in latest:
-            latest[name].decide(_REWRITES[rewrite], why_not)
+        thread, rewrite, name, op, form, number, why_not = line.split("\t")
+        name, dtype = re.sub(r"/layout/_\d+$", "", name), tf.as_dtype(int(number)).name
+        if rewrite == "replace_tags" and op in _BUILT_IN and why_not:
+            rows.append(_on_stock_ops(name, form, dtype, why_not))
+            rows[-1].ran = "XLA" if "XLA" in why_not else "stock ops"
+        elif rewrite == "replace_tags" and op in _BUILT_IN:
+            row = _on_kernel(name, op, form, dtype, "no op takes both a bias and a gate")
+            waiting[thread, name] = len(rows), row
+            rows.append(Row(name, form, dtype, "not run"))
+        elif rewrite in _REWRITES and (thread, name) in waiting:
+            index, row = waiting[thread, name]
+            row.decide(_REWRITES[rewrite], why_not)
+            if rewrite == "recompute":  # the last rewrite, which sees all that Grappler has kept
+                rows[index] = row
     return rows

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
 
 FEATURES = ("bias", "gate", "recomputed")
 _FORMS = {"none": "exact"}
@@ -39,9 +38,13 @@ class Row:
         return re.sub(r"[_.]+\d+", "", "/".join(parts[-2:]))
 
 
-def merged(rows: Iterable[Row]) -> list[Row]:
+def merged(rows: list[Row]) -> list[Row]:
+    """A GELU that ran in one graph gets no row for another in which it was only traced."""
+    ran = {(row.pattern(), row.form, row.dtype) for row in rows if row.ran != "not run"}
     groups: dict[str, tuple[Row, set[str]]] = {}
     for row in rows:
+        if row.ran == "not run" and (row.pattern(), row.form, row.dtype) in ran:
+            continue
         shared = dataclasses.replace(
             row, layer=row.pattern(), reasons=dict(sorted(row.reasons.items()))
         )

@@ -25,7 +25,7 @@ def _as_os_errors(action: str) -> Iterator[None]:
 
 def _resolved(path: str) -> str:
     path = path.removeprefix("file://")
-    return (path if "://" in path else os.path.realpath(path)).rstrip("/") + "/"
+    return (path if "://" in path else os.path.realpath(path)).rstrip("/")
 
 
 def read(source: str, destination: str) -> Any:
@@ -35,11 +35,11 @@ def read(source: str, destination: str) -> Any:
             raise FileNotFoundError(
                 f"{source} is not a SavedModel: a folder with a saved_model.pb."
             )
-        if gfile.exists(destination) or os.path.lexists(destination):
+        if gfile.exists(_resolved(destination)) or os.path.lexists(destination):
             raise FileExistsError(
-                f"{destination} already exists. Choose a new folder for the copy."
+                f"'{destination}' already exists. Choose a new folder for the copy."
             )
-    if _resolved(destination).startswith(_resolved(source)):
+    if _resolved(destination).startswith(_resolved(source) + "/"):
         raise ValueError(f"{destination} lies within {source}, which must stay as it is.")
     try:
         model = internals.parse_saved_model(source)
@@ -53,7 +53,7 @@ def read(source: str, destination: str) -> Any:
 def write(model: Any, source: str, destination: str) -> None:
     """If anything fails, no folder is left that was not there before."""
     with _as_os_errors(f"write {destination}"):
-        outermost = destination.rstrip("/")
+        outermost = destination = _resolved(destination)
         while (parent := os.path.dirname(outermost)) and not parent.endswith((":", "/")):
             if gfile.exists(parent):
                 break

@@ -34,7 +34,8 @@ def patch_saved_model(
     model = folders.read(source, destination)
     counts: collections.Counter[str] = collections.Counter()
     for meta_graph in model.meta_graphs:
-        counts += _tag_gelus(meta_graph.graph_def.node, {})
+        inputs = (x for s in meta_graph.signature_def.values() for x in s.inputs.values())
+        counts += _tag_gelus(meta_graph.graph_def.node, dict(map(_fed, inputs)))
         captured = constant_arguments(meta_graph)
         for function in meta_graph.graph_def.library.function:
             arguments = _arguments(function, captured(function.signature.name))
@@ -61,6 +62,13 @@ def _likely_cause(model: Any) -> str:
     )
 
 
+def _fed(tensor: Any) -> tuple[str, Node]:
+    """A node for an input of a signature, which may take the place of a constant."""
+    node = tf.compat.v1.NodeDef(name=producer(tensor.name))
+    node.attr["_output_shapes"].list.shape.append(tensor.tensor_shape)
+    return node.name, node
+
+
 def _arguments(function: Any, constants: dict[str, Node]) -> dict[str, Node]:
     """Nodes that stand for a function's arguments: their constants, or else their shapes."""
     nodes = {}
@@ -85,7 +93,7 @@ def _tag_gelus(
 
     A tag takes the name of the node that ended its GELU, so that signatures still find the result.
     """
-    by_name = arguments | {node.name: node for node in nodes}
+    by_name = {node.name: node for node in nodes} | arguments
 
     def rename(node: Node, name: str) -> None:
         node.name = name

@@ -55,7 +55,7 @@ def follows_product(x: Tensor) -> bool:
 def _sources(x: Tensor) -> Iterator[Tensor]:
     """The tensors that `x` follows from by plain arithmetic."""
     op = x.op
-    if op.type in _ARITHMETIC:
+    if op.type in _ARITHMETIC or (op.type == "BiasAdd" and op.inputs[1].op.type == "Const"):
         yield from op.inputs
     elif op.type in _PLAIN:
         yield op.inputs[x.value_index if op.type == "IdentityN" else 0]
@@ -70,12 +70,14 @@ def _sources(x: Tensor) -> Iterator[Tensor]:
 
 
 def _normalizes(op: Operation) -> bool:
-    """Whether `op` divides by a standard deviation, as the spelled-out normalizations do."""
+    """Whether `op` divides by sqrt(variance + epsilon), as the spelled-out normalizations do."""
     if op.type == "RealDiv":
-        return bool(op.inputs[1].op.type == "Sqrt")
-    factors = [x.op for x in op.inputs] if op.type == "Mul" else []
-    factors += [x.op for factor in factors if factor.type == "Mul" for x in factor.inputs]
-    return any(factor.type == "Rsqrt" for factor in factors)
+        roots = [root for root in [op.inputs[1].op] if root.type == "Sqrt"]
+    else:
+        factors = [x.op for x in op.inputs] if op.type == "Mul" else []
+        factors += [x.op for factor in factors if factor.type == "Mul" for x in factor.inputs]
+        roots = [factor for factor in factors if factor.type == "Rsqrt"]
+    return any(root.inputs[0].op.type in ("Add", "AddV2") for root in roots)
 
 
 def _is_finite_parameter(x: Tensor) -> bool:

@@ -5,7 +5,6 @@
 //   db = upstream * Gelu(gate)
 #pragma once
 
-#include "cc/graph/decisions.h"
 #include "cc/graph/rewrite.h"
 
 namespace tf_gelu::graph {
@@ -57,11 +56,15 @@ struct FuseGate {
           inner,       gate};
       depths.Set(Fuse(graph, fusion), depth);
     }
+    // Both names stay, since a function may list either node as one that must run.
     const int depth = depths.Of(product);
     const std::string name = gelu->name();
     Node* op = Fuse(graph, {"Geglu", FormOf(gelu), {gate, value}, {product}, {gelu}, gate});
-    op->AddAttr(kGeluNameAttribute, name);
-    depths.Set(op, depth);
+    const std::vector<const Edge*> readers = Uses({op});
+    Node* identity = AddNode(graph, {op->name(), "Identity"}, {{op}}, op);
+    for (const Edge* use : readers) MoveUse(graph, use, {identity});
+    op->set_name(name);
+    for (Node* node : {op, identity}) depths.Set(node, depth);
   }
 
  private:
