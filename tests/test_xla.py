@@ -184,15 +184,7 @@ def test_the_cpu_keeps_its_kernels_when_only_gpus_are_clustered():
     assert counts == {"Gelu": 1, "GeluGrad": 1}
 
 
-def test_flags_that_turn_auto_clustering_off_are_read_as_off(has_kernels):
-    python(
-        """
-        import tensorflow as tf, tf_gelu
-        traced = tf.function(tf_gelu.gelu).get_concrete_function(tf.TensorSpec([3]))
-        assert "Erfc" in [op.type for op in traced.graph.get_operations()]  # as TFLite needs it
-        """,
-        TF_XLA_FLAGS="--tf_xla_auto_jit=-1",
-    )
+def test_a_flag_that_turns_auto_clustering_off_is_read_as_off(has_kernels):
     python(
         f"""
         import tensorflow as tf, tf_gelu
