@@ -96,7 +96,8 @@ class Program:
     def broadcast(self, tensors, depth):
         """A gate whose factors differ in shape, though TensorFlow's inference may not show it."""
         x = self.random.choice(tensors)
-        row = x[: tf.shape(x)[0] // 3] if x.shape[0] is None else x[:1]
+        unknown = x.shape[0] is None and not tracing_for_xla()  # XLA needs sizes that it can know
+        row = x[: tf.shape(x)[0] // 3] if unknown else x[:1]
 
         def after_cond():
             return x, tf.cond(tf.reduce_sum(x * x) < 0, lambda: tf.sin(x), lambda: tf.sin(row))
@@ -108,9 +109,7 @@ class Program:
             return tf.dynamic_partition(rows, [0, 0, 0, 1], 2)
 
         pairs = [lambda: (x, row), lambda: (x, tf.reduce_mean(x))]
-        pairs += [after_cond, after_cond, after_partition] * (
-            x.shape[0] is None and not tracing_for_xla()
-        )
+        pairs += [after_cond, after_cond, after_partition] * unknown
         gate, value = self.random.sample(self.random.choice(pairs)(), 2)
         return tf.ensure_shape(self.functions.gelu(gate, "none") * value + x, x.shape)
 
