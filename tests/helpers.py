@@ -122,6 +122,15 @@ def transposes(ops):
     return ops["Transpose"] + ops["_MklTranspose"]  # oneDNN renames them
 
 
+def fake_distribution(folder, name, version, package="tensorflow"):
+    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    (info / "RECORD").write_text(f"{info.name}/METADATA,,\n{package}/__init__.py,,\n")
+    (folder / package).mkdir(exist_ok=True)
+    (folder / package / "__init__.py").touch()
+
+
 def start_python(code, *arguments, first="", cwd=ROOT, **environment):
     command = [sys.executable, "-c", f"{first}\n{textwrap.dedent(code)}", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

@@ -12,6 +12,7 @@ import pytest
 from build_support import compiler, toolchain, wheel
 from build_support.config import CONFIG, ROOT, BuildError, CannotBuild
 from build_support.installed_tensorflow import NEWEST, find_tensorflow
+from tests.helpers import fake_distribution
 
 SETTINGS = ("CXX", "NVCC", "TF_GELU_CUDA", "TF_GELU_CUDA_ARCHS", "TF_GELU_KERNELS")
 
@@ -115,15 +116,6 @@ def test_the_object_cache_notices_a_new_compiler(upgraded, monkeypatch, tmp_path
     assert compiler.compile_object(command) == first
     install(upgraded, 2)
     assert compiler.compile_object(command) != first
-
-
-def fake_distribution(folder, name, version, package="tensorflow"):
-    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
-    (info / "RECORD").write_text(f"{info.name}/METADATA,,\n{package}/__init__.py,,\n")
-    (folder / package).mkdir(exist_ok=True)
-    (folder / package / "__init__.py").touch()
 
 
 def test_tensorflow_is_found_by_its_files_and_not_by_its_name(tmp_path):

@@ -6,8 +6,7 @@ import re
 import pytest
 import tensorflow as tf
 
-from tests.helpers import python
-from tests.test_build import fake_distribution
+from tests.helpers import fake_distribution, python
 from tf_gelu._runtime import internals, library
 
 

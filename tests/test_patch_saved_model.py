@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_call_module
 
 import tf_gelu
 from tests.helpers import ROOT, derivatives, normal, python
@@ -98,10 +99,8 @@ def test_look_alikes_are_left_alone(tmp_path):
 
 
 def compiled_by_jax(x):
-    from jax import nn
-    from jax.experimental import jax2tf
-
-    return jax2tf.convert(nn.gelu, polymorphic_shapes=["n"], with_gradient=False)(x)
+    """The one op that jax2tf writes. Saving it does not read the module."""
+    return xla_call_module([x], version=9, module=b"", Sout=[x.shape], Tout=[x.dtype])[0]
 
 
 @pytest.mark.parametrize(
