@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from benchmarks import compiled_models, kernels, steps
-from benchmarks.timing import Work, burst
+from benchmarks.timing import CONTENDERS, Work, burst
 
 BATCH_FACTOR = 32  # the models' batches are this many times those on a CPU
 
@@ -32,8 +32,8 @@ def kernel(who: str, how: str, form: str, dtype: str, backward: bool, size: int)
 def _steps(model: str, policy: str, task: str | None = None) -> dict[str, Work]:
     """Each contender's step. With a `task` it is that of a real model, under XLA."""
     if task is None:
-        return {w: steps.step(w, "graph", model, policy, BATCH_FACTOR) for w in steps.CONTENDERS}
-    work = {who: compiled_models.traced(who, model, policy, task) for who in steps.CONTENDERS}
+        return {w: steps.step(w, "graph", model, policy, BATCH_FACTOR) for w in CONTENDERS}
+    work = {who: compiled_models.traced(who, model, policy, task) for who in CONTENDERS}
     # Each takes about a minute to compile, on few cores, so they compile side by side.
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(lambda step: step(), work.values()))

@@ -13,11 +13,10 @@ import tensorflow as tf
 import tf_gelu
 from benchmarks import data
 from benchmarks.kernels import compiled
-from benchmarks.timing import Work
+from benchmarks.timing import CONTENDERS, Work
 from examples import pinn
 
 keras = tf.keras
-CONTENDERS = ("ours", "stock", "relu")
 Model = tuple[Any, Any]  # a network and its inputs
 
 

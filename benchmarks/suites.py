@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from benchmarks import data
-from benchmarks.timing import Contender, Workers
+from benchmarks.timing import CONTENDERS, Contender, Workers
 from verify.machine import has_avx512
 from verify.reference import FORMS
 
@@ -70,7 +70,6 @@ FUSED = {
     ),
     "torch": Contender("torch", "peers.torch_fused"),
 }
-CONTENDERS = ("ours", "stock", "relu")
 
 
 def measure_kernels(workers: Workers, cell: Cell) -> dict[str, Any]:

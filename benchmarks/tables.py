@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks import results
 from benchmarks.results import Row
 from benchmarks.suites import SIZE
+from benchmarks.timing import CONTENDERS
 from verify import sweep
 
 FORMS = {"none": "exact", "tanh": "tanh", "quick": "quick"}
@@ -118,7 +119,7 @@ def steps(chosen: list[Row], keys: list[str], more: Columns) -> str:
             f"{figure(r['seconds'][name] * 1e3)} ms, {r['bytes'][name] / 2**20:.0f} MiB"
         )
 
-    columns = {NAMES[name]: cell(name) for name in ("ours", "stock", "relu")}
+    columns = {NAMES[name]: cell(name) for name in CONTENDERS}
     columns["tf_gelu over ReLU"] = lambda row: ", ".join(
         f"{row[key]['ours'] / row[key]['relu']:.2f}×" for key in ("seconds", "bytes")
     )
@@ -133,7 +134,7 @@ def described_gpu() -> str:
     def mebibytes(who: str) -> Callable[[Row], str]:
         return lambda row: f"{row['bytes'][who] / 2**20:.0f}"
 
-    columns = {NAMES[who]: mebibytes(who) for who in ("ours", "stock", "relu")}
+    columns = {NAMES[who]: mebibytes(who) for who in CONTENDERS}
     columns["GELU loops, ours / stock's"] = lambda row: "{ours} / {stock}".format(**row["loops"])
     columns["strays"] = lambda row: str(row["strays"])
     columns |= over_stock("traffic", "traffic")

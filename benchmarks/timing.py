@@ -31,6 +31,7 @@ PROCESSES = {
     "jax": {"JAX_PLATFORMS": "cpu"},
     "gpu": {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # no other process sees a GPU
 }
+CONTENDERS = ("ours", "stock", "relu")  # of a training step
 BURST = 10
 AVX2_ONLY = {
     "TF_GELU_ISA": "avx2",

@@ -212,7 +212,11 @@ def test_onnx_runtime_runs_one_node_as_for_stock(form, layer, tmp_path):
     assert ran[0] == ran[1]
     fused = sum(ran[0][op] for op in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu"))
     assert fused == 1 or ran[0]["Transpose"], ran  # tf2onnx may move one into the middle of a GELU
-    assert (form, layer) != ("none", "sequence") or "Add" not in ran[0]
+    if layer not in NORMALIZED:
+        left = {"Erf", "Tanh", "Sigmoid", "Mul", "Max", "Neg", "Div", "Sub", "Add"} & set(ran[0])
+        # After a tensordot, only the exact form has its bias moved into the product.
+        assert left <= ({"Add"} if layer == "sequence" and form != "none" else set()), ran
+        assert fused == 1, ran
 
 
 def test_onnx_of_a_gradient(tmp_path, form="none"):

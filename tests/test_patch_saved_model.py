@@ -89,8 +89,12 @@ def test_every_spelling_runs_and_trains_on_the_kernels(dtype, tmp_path, has_kern
             results = derivatives(lambda x, i=i: model.call(x)[i], x, 1)
         assert set(kernels) == {"Gelu", "GeluGrad"}
         for order, got in enumerate(results):
-            # In float64 the reference errs by more than the kernels do.
-            assert reference.ulps(got, form, x, order).max() <= (4 if dtype != "float64" else 300)
+            if dtype != "float64":
+                assert reference.ulps(got, form, x, order).max() <= 4
+                continue
+            for point, result in zip(x.numpy()[:10], got.numpy(), strict=False):
+                true, term = reference.precise(form, point, order)  # `ulps` would err by more
+                assert abs(true - result) <= 4 * reference.spacing(float(term), dtype)
 
 
 def test_look_alikes_are_left_alone(tmp_path):

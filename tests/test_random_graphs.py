@@ -257,7 +257,7 @@ RUNNERS = {
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("seed", range(int(os.getenv("TF_GELU_TEST_SEEDS", "4"))))
+@pytest.mark.parametrize("seed", range(int(os.getenv("TF_GELU_TEST_SEEDS", "5"))))
 def test_same_as_stock(runner, seed, has_kernels):
     seed = f"{runner} {seed}"
     with tf.device("CPU"), tf_gelu.count_kernels() as counts:
