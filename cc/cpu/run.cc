@@ -39,6 +39,23 @@ struct Grid {
   }
 };
 
+// Runs the forward op and the gradient by turns, on pieces that stay in the cache. So memory is
+// read once, and each result has the bits that its own op would give it.
+void LoopWithForward(const Call& call, Loop* loop) {
+  constexpr int64_t kPiece = 4096;
+  alignas(64) char results[kPiece * sizeof(double)];  // either op may write over the other's input
+  const Signature& op = call.signature();
+  const Op forward = ForwardOf(call.op);
+  for (int64_t begin = 0; begin < call.count; begin += kPiece) {
+    Call piece = call.Slice(begin, std::min(kPiece, call.count - begin));
+    if (op.bias) piece.in[op.inputs] += begin * call.element_bytes();
+    if (call.sums_bias()) piece.sums += begin;
+    loop({forward, call.form, call.type, piece.count, 0, {piece.in[1], piece.in[2]}, {results}});
+    loop(piece);
+    memcpy(piece.forward, results, piece.count * call.element_bytes());
+  }
+}
+
 void RunTask(const Call& call, const Grid& grid, Loop* loop, int64_t task) {
   const ScopedFlush flush;
   const Signature& op = call.signature();
@@ -54,7 +71,8 @@ void RunTask(const Call& call, const Grid& grid, Loop* loop, int64_t task) {
     std::fill_n(segment.sums, size, 0.0);
   }
   for (int64_t begin = band * band_size + offset; begin < end; begin += grid.width) {
-    loop(segment.Slice(begin, std::min(size, end - begin)));
+    const Call row = segment.Slice(begin, std::min(size, end - begin));
+    call.forward ? LoopWithForward(row, loop) : loop(row);
   }
 }
 

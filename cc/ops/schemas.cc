@@ -29,7 +29,7 @@ absl::Status BiasShapes(InferenceContext* c) {
   ShapeHandle shape, bias;
   TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->output(0), 1, &shape));
   TF_RETURN_IF_ERROR(c->Merge(c->Vector(c->Dim(shape, -1)), c->input(c->num_inputs() - 1), &bias));
-  if (c->num_outputs() == 2) c->set_output(1, bias);
+  if (c->num_outputs() > 1) c->set_output(1, bias);
   return absl::OkStatus();
 }
 
@@ -122,6 +122,38 @@ REGISTER_OP("BiasGeluGrad")
     .Attr(kForms)
     .SetShapeFn(BiasShapes)
     .Doc("Computes both gradients of BiasGelu. That of the bias is summed in a fixed order.");
+
+// These three are for the graph pass: a gradient and the result of its forward op, in one pass.
+REGISTER_OP("_GeluGradAndForward")
+    .Input("gradients: T")
+    .Input("features: T")
+    .Output("backprops: T")
+    .Output("activations: T")
+    .Attr(kTypes)
+    .Attr(kForms)
+    .SetShapeFn(SameShapes);
+
+REGISTER_OP("_GegluGradAndForward")
+    .Input("gradients: T")
+    .Input("gate: T")
+    .Input("value: T")
+    .Output("gate_backprops: T")
+    .Output("value_backprops: T")
+    .Output("activations: T")
+    .Attr(kTypes)
+    .Attr(kForms)
+    .SetShapeFn(SameShapes);
+
+REGISTER_OP("_BiasGeluGradAndForward")
+    .Input("gradients: T")
+    .Input("features: T")
+    .Input("bias: T")
+    .Output("features_backprops: T")
+    .Output("bias_backprops: T")
+    .Output("activations: T")
+    .Attr(kTypes)
+    .Attr(kForms)
+    .SetShapeFn(BiasShapes);
 
 REGISTER_OP("GeluRuntimeInfo")
     .Output("instruction_set: string")
