@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from benchmarks import steps
+from benchmarks.blocks import blocks
 from benchmarks.steps import Model, from_hub, text
 from benchmarks.timing import Work
 
@@ -15,8 +16,8 @@ keras = tf.keras
 BASE = {"num_layers": 6, "num_heads": 12, "hidden_dim": 768}
 TEXT = {**BASE, "vocabulary_size": 8192, "intermediate_dim": 3072}
 MODELS: dict[str, Callable[[], Model]] = {
-    "blocks": lambda: steps.blocks(16384, 768, 3072, 6),
-    "gated blocks": lambda: steps.blocks(16384, 768, 2048, 6, gated=True),
+    "blocks": lambda: blocks(16384, 768, 3072, 6),
+    "gated blocks": lambda: blocks(16384, 768, 2048, 6, gated=True),
     "BERT": lambda: from_hub("BertBackbone", text(128, segments=True), **TEXT),
     "GPT-2": lambda: from_hub("GPT2Backbone", text(64, length=256), **TEXT),
     "ViT": lambda: from_hub(

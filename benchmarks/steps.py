@@ -12,29 +12,12 @@ import tensorflow as tf
 
 import tf_gelu
 from benchmarks import data
+from benchmarks.blocks import Model, blocks, in_a_loop, in_conds
 from benchmarks.kernels import compiled
 from benchmarks.timing import CONTENDERS, Work
 from examples import pinn
 
 keras = tf.keras
-Model = tuple[Any, Any]  # a network and its inputs
-
-
-def blocks(
-    rows: int, width: int, hidden: int, count: int, gated: bool = False, dropout: float = 0
-) -> Model:
-    """Residual feed-forward blocks, as any library would write them."""
-    y = inputs = keras.Input((width,))
-    for _ in range(count):
-        activated = keras.layers.Dense(hidden, "gelu", use_bias=not gated)(y)
-        if gated:
-            activated *= keras.layers.Dense(hidden, use_bias=False)(y)
-        if dropout:
-            activated = keras.layers.Dropout(dropout)(activated, training=True)
-        y += keras.layers.Dense(width)(activated)
-    return keras.Model(inputs, y), tf.constant(
-        data.array(rows * width, "float32").reshape(rows, -1)
-    )
 
 
 def convolutions(batch: int, side: int, channels: int, count: int) -> Model:
@@ -67,8 +50,14 @@ MODELS: dict[str, Callable[[], Model]] = {
     "12 narrow blocks": lambda: blocks(3136, 96, 384, 12),
     "6 BERT-wide blocks": lambda: blocks(512, 768, 3072, 6),
     "4 gated blocks": lambda: blocks(2048, 256, 1024, 4, gated=True),
-    "5 blocks with dropout": lambda: blocks(3000, 160, 640, 5, dropout=0.1),
-    "5 gated blocks with dropout": lambda: blocks(3000, 160, 448, 5, gated=True, dropout=0.1),
+    "5 blocks with dropout": lambda: blocks(3000, 160, 640, 5, after="dropout"),
+    "5 gated blocks with dropout": lambda: blocks(3000, 160, 448, 5, gated=True, after="dropout"),
+    "5 blocks with layer norm": lambda: blocks(3000, 160, 640, 5, after="layer norm"),
+    "5 blocks with batch norm": lambda: blocks(3000, 160, 640, 5, after="batch norm"),
+    "5 blocks with response norm": lambda: blocks(3000, 160, 640, 5, after="response norm"),
+    "7 blocks in conds": lambda: in_conds(2500, 144, 576, 7),
+    "7 blocks in a loop": lambda: in_a_loop(2500, 144, 576, 7),
+    "7 blocks under an eager tape": lambda: blocks(2500, 144, 576, 7),
     "6 convolutions": lambda: convolutions(4, 56, 64, 6),
     "Dense(512), inference": lambda: (
         keras.layers.Dense(512, "gelu"),
@@ -116,7 +105,10 @@ def _untraced(how: str, model: str, policy: str, batch_factor: int) -> Work:
         return compiled(pinn.Solver(keras.activations.gelu).step, how)
     network, inputs = MODELS[model]()
     inputs = tf.nest.map_structure(lambda x: tf.repeat(x, batch_factor, 0), inputs)
-    return compiled(network if "inference" in model else _training(network), how, inputs)
+    if "eager tape" in model:
+        forward = tf.function(network, jit_compile=how == "xla", autograph=False)
+        return compiled(_training(network, forward), "eager", inputs)
+    return compiled(network if "inference" in model else _training(network, network), how, inputs)
 
 
 def step(who: str, how: str, model: str, policy: str, batch_factor: int = 1) -> Work:
@@ -126,10 +118,10 @@ def step(who: str, how: str, model: str, policy: str, batch_factor: int = 1) -> 
     return work
 
 
-def _training(network: Any) -> Callable[[Any], None]:
+def _training(network: Any, forward: Callable[[Any], Any]) -> Callable[[Any], None]:
     def train(inputs: Any) -> None:
         with tf.GradientTape() as tape:
-            outputs = tf.nest.flatten(network(inputs))
+            outputs = tf.nest.flatten(forward(inputs))
             loss = sum(tf.reduce_mean(tf.square(tf.cast(y, tf.float32))) for y in outputs)
         weights = network.trainable_variables
         for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):

@@ -1,6 +1,7 @@
 import collections
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -78,11 +79,14 @@ def executed_ops(action):
             action()
         space = xplane_pb2.XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
     on_gpu = op_types(node for nodes in functions for node in nodes if "GPU" in node.device)
-    return on_gpu | collections.Counter(
-        plane.event_metadata[event.metadata_id].name.split("#")[0].rpartition(":")[2].strip()
+    names = [
+        plane.event_metadata[event.metadata_id].name
         for plane in space.planes
         for line in plane.lines
         for event in line.events
+    ]
+    return on_gpu | collections.Counter(
+        op for name in names for op in parts(name.split("#")[0].rpartition(":")[2].strip())
     )
 
 
@@ -104,9 +108,14 @@ def rewritten(function, *arguments):
 
 
 def op_types(nodes):
-    """Counts the nodes that compute something."""
+    """Counts the nodes that compute something. One for two of our ops counts as both."""
     idle = {"_Arg", "_Retval", "Const", "Identity", "NoOp", "ReadVariableOp"}
-    return collections.Counter(node.op for node in nodes if node.op not in idle)
+    return collections.Counter(op for node in nodes if node.op not in idle for op in parts(node.op))
+
+
+def parts(op):
+    both = re.fullmatch(r"_((\w+)Grad)AndForward", op)
+    return both.groups() if both else [op]
 
 
 def run_and_count(session, fetches, feeds):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from benchmarks import steps
+from benchmarks.blocks import blocks, in_a_loop, in_conds
 from tests.helpers import normal, step_of
 
 pytestmark = pytest.mark.kernels
@@ -21,7 +21,7 @@ def observed(action):
 
 
 def fit(gated, jit, count=3):
-    model, x = steps.blocks(8, 4, 8, count, gated)
+    model, x = blocks(8, 4, 8, count, gated)
     model.compile("sgd", "mse", jit_compile=jit)
     model.fit(x, x, verbose=0)
 
@@ -33,6 +33,15 @@ def test_repeated_gated_layers_share_a_row(jit):
     ran = ("XLA", None, None) if jit else ("kernel", False, True)
     assert rows == [("functional/dense", 3, *ran, True)]
     assert counts == ({} if jit else {"Geglu": 6, "GegluGrad": 3})
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("make", [in_conds, in_a_loop])
+def test_a_copy_in_a_backward_graph_has_no_row_of_its_own(make, jit):
+    network, x = make(8, 4, 8, 1)
+    with tf_gelu.patch():
+        _, (row,), _ = observed(lambda: tf.function(step_of(network), jit_compile=jit)(x))
+    assert (row.count, row.ran, row.recomputed) == (1, "XLA" if jit else "kernel", True)
 
 
 def test_a_no_has_the_reason_of_its_rewrite(capfd):

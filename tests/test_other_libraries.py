@@ -28,6 +28,7 @@ def test_layers_follow_the_keras_that_transformers_chooses():
         assert "tf_keras" not in sys.modules
         from transformers import BertConfig, TFBertModel
         import keras, tf_keras
+        from tests.helpers import normal, step_of
         from verify import reference
 
         assert tf.keras.Model is tf_keras.Model
@@ -45,6 +46,19 @@ def test_layers_follow_the_keras_that_transformers_chooses():
             tf.function(clip)(tf.constant([[1, 2]]))
             np.testing.assert_allclose([ACT2FN[name](x) for name in names], stock, rtol=1e-6)
         assert counts.total() == 2 + 4 or not tf_gelu._runtime.library.module, counts
+
+        from transformers import GPT2Config, TFGPT2Model
+        gpt2 = TFGPT2Model(GPT2Config(9, 4, 4, n_layer=1, n_head=1))
+        gpt2.build()
+        mlp = gpt2.transformer.h[0].mlp
+        mlp.c_fc.bias.assign(normal(1, 16))
+        step = step_of(mlp, *mlp.trainable_variables)
+        stock = step(x := normal(2, 3, 4))
+        with tf_gelu.patch(), tf_gelu.count_kernels() as counts:
+            ours = tf.function(step, [tf.TensorSpec([None, None, 4])], autograph=False)(x)
+        for got, expected in zip(*map(tf.nest.flatten, (ours, stock))):
+            np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
+        assert counts == {"BiasGelu": 2, "BiasGeluGrad": 1}, counts
 
         model = tf.keras.Sequential([tf.keras.Input((1,)), GELU(), tf_gelu.GELU(True)])
         assert all(type(layer) is tf_gelu.GELU for layer in model.layers)

@@ -39,6 +39,10 @@ STOCK = SimpleNamespace(
 )
 
 
+def add_a_row_and_reshape(x, bias):
+    return tf.reshape(x[None] + bias[None], [x.shape[0] or -1, WIDTH])
+
+
 class Program:
     """Builds the same random program from the same seed, with either set of functions."""
 
@@ -80,6 +84,7 @@ class Program:
     def feed_forward(self, tensors, depth):
         """The shapes that the rewrites look for, with readers and orderings that must stop them."""
         add = self.random.choice([tf.nn.bias_add, tf.add])
+        add = self.random.choice([add, add, add_a_row_and_reshape])
         product = self.random.choice(tensors) @ self.weights
         with tf.control_dependencies(self.maybe_effect(tensors)):
             hidden = add(product, self.bias)
@@ -90,6 +95,8 @@ class Program:
             y = y * tf.sin(self.random.choice(tensors))
         if self.random.random() < 0.4:
             y = tf.where(tf.cos(9 * product) > -0.5, y * 1.5, 0)  # as dropout does
+        if self.random.random() < 0.4:
+            y = tf.nn.batch_normalization(y, *tf.nn.moments(y, [1], keepdims=True), None, None, 1)
         shared = self.random.choice([None, None, hidden, y])
         return y @ weights if shared is None else y @ weights + shared
 
@@ -159,6 +166,10 @@ def declared(seed):
     return [(random.Random(seed).choice([3, None]), WIDTH), (WIDTH, WIDTH), (WIDTH,)]
 
 
+def signature(seed):
+    return [tf.TensorSpec(shape, "float64") for shape in declared(seed)]
+
+
 def build(functions, seed, log, x, weights, bias):
     program = Program(functions, seed, log, weights, bias)
     y = program.block([x, program.feed_forward([x], 0)])
@@ -178,14 +189,24 @@ def build_in_two_steps(functions, seed, log, x, weights, bias):
 
 
 def in_function(functions, seed, builder=build, **options):
-    log, signature = (
-        tf.Variable(0, dtype=tf.int64),
-        [tf.TensorSpec(s, "float64") for s in declared(seed)],
-    )
+    log = tf.Variable(0, dtype=tf.int64)
     step = tf.function(
-        lambda *xs: builder(functions, seed, log, *xs), signature, autograph=False, **options
+        lambda *xs: builder(functions, seed, log, *xs), signature(seed), autograph=False, **options
     )
     return step(*inputs()), log.numpy()
+
+
+def under_an_eager_tape(functions, seed):
+    log, operands = tf.Variable(0, dtype=tf.int64), list(map(tf.constant, inputs()))
+
+    def forward(x, weights, bias):
+        program = Program(functions, seed, log, weights, bias)
+        return program.block([x, program.feed_forward([x], 0)], depth=1)
+
+    with tf.GradientTape() as tape:
+        tape.watch(operands)
+        y = tf.function(forward, signature(seed), autograph=False)(*operands)
+    return [y, *tape.gradient(y, operands, unconnected_gradients="zero")], log.numpy()
 
 
 def through_queues(functions, seed):
@@ -243,6 +264,7 @@ def v1_control_flow():
 RUNNERS = {
     "function": in_function,
     "xla": lambda *case: in_function(*case, jit_compile=True),
+    "eager tape": under_an_eager_tape,
     "queues": through_queues,
     "session": in_session,
     "partial run": lambda *case: in_session(*case, partial_run),

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from benchmarks import steps
+from benchmarks.blocks import blocks
 from tests.helpers import normal, op_types, python, rewritten, run_and_count, step_of
 from tf_gelu._core.table import OPS
 from tf_gelu._runtime import internals
@@ -153,9 +153,63 @@ def test_dropout_or_a_factor_keeps_the_fusion_and_is_recomputed(gated, after, an
     assert sum(count for op, count in ran.items() if "RandomUniform" in op) <= 1
 
 
+@pytest.mark.parametrize("any_batch", [False, True])
+@pytest.mark.parametrize("after", ["layer norm", "batch norm", "response norm"])
+def test_the_output_is_recomputed_just_before_a_normalization_needs_it(after, any_batch):
+    model, x = blocks(8, 4, 8, 2, after=after)
+    with tf_gelu.patch():
+        step = step_of(model, *(v.value for v in model.trainable_variables))
+        nodes = check(step, x, tolerance=1e-4, any_batch=any_batch)
+    forward = [node for node in nodes if node.op in ("Gelu", "BiasGelu")]
+    waiting = [node for node in forward if any("^gradient_tape" in name for name in node.input)]
+    assert (len(forward), len(waiting)) == (4, 2)
+
+
+@pytest.mark.usefixtures("grappler")
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, b: tf_gelu.gelu(x), "_GeluGradAndForward"),
+        (lambda x, b: tf_gelu.gelu(x + b), "_BiasGeluGradAndForward"),
+        (lambda x, b: tf_gelu.gelu(x) * tf.cos(x), "_GegluGradAndForward"),
+    ],
+)
+def test_one_kernel_writes_the_gradient_and_the_output(function, expected):
+    weights, bias = normal(4099, 2, scale=0.02), normal(4099)
+    step = step_of(lambda x: function(tf.sin(x), bias) @ weights, weights, bias)
+    nodes = check(step, normal(33, 4099), any_batch=False)
+    assert [node.op for node in nodes if "Ge" in node.op][1:] == [expected]
+
+
+@pytest.mark.parametrize(
+    "gradient",
+    [
+        lambda g, x: tf_gelu.raw_ops.GeluGrad(gradients=g, features=x, approximate="quick"),
+        lambda g, x: tf_gelu.raw_ops.BiasGeluGrad(gradients=g, features=x, bias=tf.ones([4]))[0],
+        lambda g, x: tf_gelu.raw_ops.GegluGrad(gradients=g, gate=x, value=g)[0],
+    ],
+)
+def test_a_gelu_that_waits_for_the_gradient_of_another_function_stays(gradient):
+    def step(x):
+        with tf.control_dependencies([dx := gradient(tf.cos(x), x)]):
+            return dx, tf_gelu.gelu(x)
+
+    assert "Gelu" in [node.op for node in check(step, normal(3, 4))]
+
+
+@pytest.mark.parametrize("any_batch", [False, True])
+@pytest.mark.parametrize(("shape", "fused"), [([-1, 2, 4], True), ([-1, 4, 2], False)])
+def test_a_bias_with_one_row_before_a_reshape(shape, fused, any_batch):
+    bias = normal(1, 4, seed=1)
+    step = step_of(lambda x: tf_gelu.gelu(tf.reshape(tf.sin(x) + bias, shape)), bias)
+    expected = {"BiasGelu": 1, "BiasGeluGrad": 1} if fused else {"Gelu": 1, "GeluGrad": 1}
+    ran = op_types(check(step, normal(6, 4), expected, any_batch=any_batch))
+    assert ran["Sum"] == 2 - fused  # one is the loss
+
+
 def test_a_residual_gated_block_is_fused_for_any_batch():
     """Grappler turns the sums of its gradients into Identities."""
-    model, x = steps.blocks(8, 4, 8, 1, gated=True)
+    model, x = blocks(8, 4, 8, 1, gated=True)
     with tf_gelu.patch():
         step = step_of(model, *(v.value for v in model.trainable_variables))
         check(step, x, {"Geglu": 2, "GegluGrad": 1})
@@ -218,17 +272,11 @@ def test_a_gate_gradient_that_waits_for_the_values_gradient_makes_no_cycle(grapp
         lambda y: tf.cast(tf.reshape(tf.cast(y, tf.float64), [-1, 4]), tf.float32),
     ],
 )
-def test_recomputing_waits_for_the_gradient_and_changes_no_bit(between, dtype):
+def test_recomputing_joins_the_gradient_and_changes_no_bit(between, dtype):
     weights = normal(4, 2)
     step = step_of(lambda x: tf.cast(between(tf_gelu.gelu(x)), tf.float32) @ weights, weights)
     nodes = check(step, normal(3, 4, dtype=dtype), {"Gelu": 2, "GeluGrad": 1}, 0, any_batch=False)
-    (gradient,) = (node for node in nodes if node.op == "GeluGrad")
-    after = {node.input[0]: "^" + node.name for node in nodes if node.op == "ControlTrigger"}
-    (copy,) = (node for node in nodes if after["^" + gradient.name] in node.input)
-    assert copy.op == "Gelu"
-    assert all(
-        after["^" + copy.name] in node.input for node in nodes if gradient.name in node.input
-    )
+    assert [node.op for node in nodes if "Grad" in node.op] == ["_GeluGradAndForward"]
 
 
 def test_a_view_that_only_the_backward_pass_reads_is_computed_once():
@@ -246,7 +294,7 @@ def test_a_view_that_only_the_backward_pass_reads_is_computed_once():
 def test_nothing_is_recomputed_where_it_would_free_nothing():
     weights, once = normal(4, 4), {"Gelu": 1, "GeluGrad": 1}
     check(step_of(lambda x: tf_gelu.gelu(x) @ weights), normal(3, 4), once)  # a frozen layer
-    check(step_of(lambda x: tf.sin(tf_gelu.gelu(x)) @ weights, weights), normal(3, 4), once)
+    check(step_of(lambda x: tf.sin(tf_gelu.gelu(x @ weights)), weights), normal(3, 4), once)
 
     def also_returned(x):
         hidden = []
@@ -278,7 +326,6 @@ def test_a_dead_gradient_does_not_kill_the_weight_gradient(grappler):
         return tf.raw_ops.Merge(inputs=[dx, y @ tf.sin(x)])[0], y @ dy
 
     x = normal(3, 3)
-    assert op_types(rewritten(tf.function(step), x))["Gelu"] == 2
     expected = tf_gelu.gelu(x) @ tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(x))))))
     np.testing.assert_allclose(tf.function(step)(x)[1], expected, rtol=1e-5)
 

@@ -17,12 +17,17 @@ def dropout(y):
     return tf.nn.experimental.stateless_dropout(y, 0.25, [1, 2])
 
 
+def normalized(y):
+    return tf.nn.batch_normalization(y, *tf.nn.moments(y, [0]), B, B, 0.1)
+
+
 # Each is a block, given a GELU and the weights.
 BLOCKS = {
     "plain": lambda gelu, x, w: gelu(x @ w + B) @ w,
     "reshaped": lambda gelu, x, w: tf.tensordot(gelu(tf.reshape(x, [2, 3, 4])), w, 1),
     "gated": lambda gelu, x, w: (gelu(x @ w) * tf.sin(x)) @ w,
     "dropout": lambda gelu, x, w: dropout(gelu(x @ w) * tf.sin(x)) @ w,
+    "normalized": lambda gelu, x, w: normalized(gelu(x @ w)) @ w,
     "two readers": lambda gelu, x, w: (y := gelu(x)) @ w + tf.sin(y @ (2 * w)),
 }
 
@@ -66,7 +71,7 @@ def test_the_gradients_are_stocks_and_do_not_read_the_first_output(name):
     "block",
     [
         lambda gelu, x, w: gelu(x) @ W,  # a frozen layer
-        lambda gelu, x, w: tf.sin(y := gelu(x)) + y @ w,  # the upstream gradient needs y
+        lambda gelu, x, w: tf.sin(gelu(x @ w)),  # the backward pass starts with y
     ],
 )
 def test_nothing_is_recomputed_where_it_would_free_nothing(block):
@@ -206,10 +211,10 @@ def test_a_saved_step_runs_and_trains_without_tf_gelu(tmp_path):
 def test_the_peak_is_below_that_of_relu():
     python(
         """
-        from benchmarks import steps
+        from benchmarks import blocks, steps
         steps.reserve_cpu_memory()
         for gated, limit in (False, 0.8), (True, 0.9):
-            steps.MODELS["test"] = lambda: steps.blocks(4096, 32, 256, 6, gated)
+            steps.MODELS["test"] = lambda: blocks.blocks(4096, 32, 256, 6, gated)
             work = {who: steps.step(who, "xla", "test", "float32") for who in ("ours", "relu")}
             peaks = steps.peaks(work, "CPU:0")
             assert peaks["ours"] <= limit * peaks["relu"], peaks

@@ -1,6 +1,7 @@
 // Which nodes come before which, and what each may have to wait for.
 #pragma once
 
+#include <limits>
 #include <memory>
 
 #include "absl/container/flat_hash_map.h"
@@ -14,7 +15,8 @@ namespace tf_gelu::graph {
 // any of the loop's results.
 class Dependencies {
  public:
-  explicit Dependencies(const Graph& graph) : inputs_(graph.num_node_ids()) {
+  explicit Dependencies(const Graph& graph)
+      : graph_(graph), node_ids_(graph.num_node_ids()), inputs_(node_ids_) {
     std::vector<tensorflow::ControlFlowInfo> frames;
     tensorflow::BuildControlFlowInfo(&graph, &frames).IgnoreError();  // the executor reports it
     frames.resize(graph.num_node_ids());
@@ -30,27 +32,35 @@ class Dependencies {
       if (node->IsNextIteration()) inputs_[end->second].push_back(node->id());
     }
     Sort();
-    for (int id : order_) {
-      if (id < graph.num_node_ids() && graph.FindNodeId(id)) nodes_.push_back(graph.FindNodeId(id));
-    }
     depths_.resize(inputs_.size());
     for (int id : order_) {
       for (int input : inputs_[id]) depths_[id] = std::max(depths_[id], depths_[input] + 1);
     }
   }
 
+  const Graph& graph() const { return graph_; }
+
   // Each node comes after its inputs, other than those that come back around a loop.
-  const Nodes& nodes() const { return nodes_; }
+  // Those that have been added or removed since are left out.
+  Nodes nodes() const {
+    Nodes nodes;
+    for (int id : order_) {
+      if (id < node_ids_ && graph_.FindNodeId(id)) nodes.push_back(graph_.FindNodeId(id));
+    }
+    return nodes;
+  }
 
   // For each node id, the length of the longest path that leads to it. A node can depend only on
   // nodes of lesser depth, which is how rewrites rule out cycles without a search.
-  const std::vector<int>& depths() const { return depths_; }
+  std::vector<int> depths() const { return {depths_.begin(), depths_.begin() + node_ids_}; }
 
   // For each node id, the least of `values` over that node and all that depend on it.
   std::vector<int> LeastDownstream(std::vector<int> values) const {
+    values.resize(inputs_.size(), std::numeric_limits<int>::max());
     for (auto id = order_.rbegin(); id != order_.rend(); ++id) {
       for (int input : inputs_[*id]) values[input] = std::min(values[input], values[*id]);
     }
+    values.resize(node_ids_);
     return values;
   }
 
@@ -72,18 +82,17 @@ class Dependencies {
     absl::c_reverse(order_);
   }
 
+  const Graph& graph_;
+  const int node_ids_;
   std::vector<std::vector<int>> inputs_;
   std::vector<int> order_;
   std::vector<int> depths_;
-  Nodes nodes_;
 };
 
 // A number for each node, such as its depth. A node that was added later starts at 0.
 class NodeNumbers {
  public:
-  explicit NodeNumbers(std::vector<int> by_id, const Graph& graph) : by_id_(std::move(by_id)) {
-    by_id_.resize(graph.num_node_ids());
-  }
+  explicit NodeNumbers(std::vector<int> by_id) : by_id_(std::move(by_id)) {}
   int Of(const Node* node) const {
     return size_t(node->id()) < by_id_.size() ? by_id_[node->id()] : 0;
   }
@@ -97,16 +106,15 @@ class NodeNumbers {
 };
 
 struct Depths : NodeNumbers {
-  explicit Depths(const Graph& graph) : NodeNumbers(Dependencies(graph).depths(), graph) {}
+  explicit Depths(const Dependencies& dependencies) : NodeNumbers(dependencies.depths()) {}
 };
 
 // For each node, the nodes before it that may take indefinitely long: feeds, queues and all else
-// that has state. Any other node finishes once its inputs are there.
+// that has state. Any other node finishes once its inputs are there. A side of a Switch counts too,
+// since a node that reads it may be dead.
 class Waits {
  public:
-  // With `branches`, a side of a Switch counts too, since a node that reads it may be dead.
-  explicit Waits(const Graph& graph, bool branches = false) : branches_(branches) {
-    const Dependencies dependencies(graph);
+  explicit Waits(const Dependencies& dependencies) {
     for (const Node* node : dependencies.nodes()) Of(node);
   }
 
@@ -149,8 +157,7 @@ class Waits {
     for (const Edge* edge : node->in_edges()) {
       if (HidesItsInputs(node)) break;
       set = Union(Of(edge->src()), set);
-      if (branches_ && edge->src()->IsSwitch())
-        set = Union(set, Only(edge->src(), edge->src_output()));
+      if (edge->src()->IsSwitch()) set = Union(set, Only(edge->src(), edge->src_output()));
     }
     return sets_[node->id()] = set;
   }
@@ -162,14 +169,9 @@ class Waits {
     return std::make_shared<Bits>(std::move(bits));
   }
 
-  const bool branches_;
   const Set none_ = std::make_shared<Bits>();
   absl::flat_hash_map<int, Set> sets_;
   absl::flat_hash_map<std::pair<int, int>, size_t> bits_;
-};
-
-struct WaitsAndBranches : Waits {
-  explicit WaitsAndBranches(const Graph& graph) : Waits(graph, /*branches=*/true) {}
 };
 
 }  // namespace tf_gelu::graph

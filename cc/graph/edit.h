@@ -103,6 +103,15 @@ inline Node* AddConstant(Graph* graph, const tensorflow::TensorProto& value, Out
   return constant;
 }
 
+inline Node* AddIntegers(Graph* graph, const std::vector<int64_t>& vector, Output tensor,
+                         const Node* beside) {
+  tensorflow::TensorProto value;
+  value.set_dtype(tensorflow::DT_INT32);
+  value.mutable_tensor_shape()->add_dim()->set_size(vector.size());
+  for (int64_t element : vector) value.add_int_val(element);
+  return AddConstant(graph, value, tensor, beside);
+}
+
 // Removes a node whose outputs are equal to `tensors`. If it waits for anything besides, an
 // Identity does so in its place.
 inline void Bypass(Graph* graph, Node* original, std::vector<Output> tensors) {

@@ -74,6 +74,16 @@ inline bool IsOurs(const Node* node) {
   return Find<Op>(kSignatures, node->type_string()).has_value();
 }
 
+// A product, a convolution or a normalization, also as Grappler and oneDNN rename them.
+inline bool IsLayer(const Node* node) {
+  std::string_view op = node->type_string();
+  for (const char* variant : {"_", "Mkl", "Native", "Fused"}) absl::ConsumePrefix(&op, variant);
+  constexpr std::string_view kLayers[] = {
+      "MatMul", "BatchMatMul", "BatchMatMulV2",         "BatchMatMulV3", "Einsum",   "Conv",
+      "Conv2D", "Conv3D",      "DepthwiseConv2dNative", "BatchNormV3",   "LayerNorm"};
+  return absl::c_linear_search(kLayers, op);
+}
+
 // One of ours whose first input is an upstream gradient.
 inline bool IsGradient(const Node* node) {
   return IsOurs(node) && absl::EndsWith(node->type_string(), "Grad");
@@ -86,6 +96,16 @@ inline std::string FormOf(const Node* node) {
 
 inline bool SameDevice(const Node* a, const Node* b) {
   return a->assigned_device_name() == b->assigned_device_name();
+}
+
+// Whether `gradient` is a first gradient of ours on the device of `forward`, and reads its operands
+// after the upstream gradient.
+inline bool SharesOperands(const Node* gradient, const Node* forward) {
+  const std::optional<Op> op = Find<Op>(kSignatures, gradient->type_string());
+  if (!op || ForwardOf(*op) == *op || !SameDevice(gradient, forward)) return false;
+  const std::vector<Output> inputs = Inputs(gradient), operands = Inputs(forward);
+  return operands.size() < inputs.size() &&
+         std::equal(operands.begin(), operands.end(), inputs.begin() + 1);
 }
 
 inline bool ChannelsLast(const Node* node) {
@@ -105,12 +125,20 @@ inline bool HasControlOutputs(const Node* node) {
   return absl::c_any_of(node->out_edges(), IsControlDependency);
 }
 
+inline bool ReadConstant(Output tensor, tensorflow::Tensor* value) {
+  return tensor.node->IsConstant() && GetNodeAttr(tensor.node->attrs(), "value", value).ok();
+}
+
+inline bool IsZeros(Output tensor) {
+  tensorflow::Tensor value;
+  return ReadConstant(tensor, &value) &&
+         absl::c_all_of(value.tensor_data(), [](char byte) { return byte == 0; });
+}
+
 // The elements of a constant tensor of integers.
 inline std::optional<std::vector<int64_t>> Integers(Output tensor) {
   tensorflow::Tensor value;
-  if (!tensor.node->IsConstant() || !GetNodeAttr(tensor.node->attrs(), "value", &value).ok()) {
-    return std::nullopt;
-  }
+  if (!ReadConstant(tensor, &value)) return std::nullopt;
   std::vector<int64_t> integers;
   for (int64_t i = 0; i < value.NumElements(); ++i) {
     const bool wide = value.dtype() == tensorflow::DT_INT64;

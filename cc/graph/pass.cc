@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "cc/graph/decisions.h"
 #include "cc/graph/rewrites/fuse_bias.h"
+#include "cc/graph/rewrites/fuse_forward.h"
 #include "cc/graph/rewrites/fuse_gate.h"
 #include "cc/graph/rewrites/layout_hints.h"
 #include "cc/graph/rewrites/recompute.h"
@@ -57,6 +58,7 @@ constexpr Rewrite kRewrites[] = {
     {Stage::kAfterGrappler, "fuse_bias", TryEverywhere<FuseBias>},
     {Stage::kAfterGrappler, "fuse_bias", TryEverywhere<FuseBiasGradient>},
     {Stage::kAfterGrappler, "recompute", TryEverywhere<Recompute>},
+    {Stage::kAfterGrappler, "recompute", TryEverywhere<FuseForward>},
 };
 
 using Names = std::set<std::string_view>;

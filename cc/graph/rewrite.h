@@ -33,12 +33,15 @@ class Facts {
   const PassOptions& options;
   const bool fetches_known;  // otherwise a Session may yet fetch any node
 
-  // A fact is a class that is constructed from the graph, or from these facts.
+  // A fact is a class that is constructed from the graph, from its Dependencies, or from these
+  // facts. The Dependencies are those from before the first edit of the current rewrite.
   template <class Fact>
   Fact& Get() {
     std::shared_ptr<void>& fact = facts_[typeid(Fact)];
     if constexpr (std::is_constructible_v<Fact, const Graph&>) {
       if (!fact) fact = std::make_shared<Fact>(graph);
+    } else if constexpr (std::is_constructible_v<Fact, const Dependencies&>) {
+      if (!fact) fact = std::make_shared<Fact>(Get<Dependencies>());
     } else {
       if (!fact) fact = std::make_shared<Fact>(*this);
     }

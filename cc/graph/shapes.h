@@ -3,7 +3,6 @@
 
 #include <map>
 
-#include "absl/strings/strip.h"
 #include "cc/graph/dependencies.h"
 #include "tensorflow/core/common_runtime/shape_refiner.h"
 
@@ -30,12 +29,7 @@ inline void CopyArgumentShapes(Graph* graph, const char* from, const char* to) {
 // they are equal: it does so after a cond, a partition, a TensorArray or a variable. For these ops
 // a shared handle does mean the same size.
 inline bool KeepsSizes(const Node* node) {
-  std::string_view op = node->type_string();
-  for (const char* variant : {"_", "Mkl", "Native", "Fused"}) absl::ConsumePrefix(&op, variant);
-  constexpr std::string_view kLayers[] = {
-      "MatMul", "BatchMatMul", "BatchMatMulV2",         "BatchMatMulV3", "Einsum",   "Conv",
-      "Conv2D", "Conv3D",      "DepthwiseConv2dNative", "BatchNormV3",   "LayerNorm"};
-  return IsOurs(node) || absl::c_linear_search(kLayers, op) ||
+  return IsOurs(node) || IsLayer(node) ||
          Is(node, {"Identity", "Switch", "Enter", "StopGradient", "Cast", "Transpose", "ExpandDims",
                    "Squeeze", "Split", "SplitV", "Unpack", "Mean", "Sum", "Softmax"}) ||
          Is(node, {"Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Maximum", "Minimum",
@@ -50,11 +44,11 @@ inline bool KeepsSizes(const Node* node) {
 // from branches that may never run, and so takes shapes for equal that need not be.
 class Shapes {
  public:
-  explicit Shapes(const Graph& graph) {
+  explicit Shapes(const Dependencies& dependencies) {
+    const Graph& graph = dependencies.graph();
     tensorflow::ShapeRefiner refiner(graph.versions(), graph.op_registry());
     refiner.set_require_shape_inference_fns(false);
     refiner.set_disable_constant_propagation(true);  // Grappler has folded what it can
-    const Dependencies dependencies(graph);
     for (Node* node : dependencies.nodes()) {
       if (refiner.AddNode(node).ok()) Record(node, *refiner.GetContext(node));
     }

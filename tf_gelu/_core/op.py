@@ -11,8 +11,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 from tensorflow import Tensor
 
-from tf_gelu._core import tag
-from tf_gelu._core.recompute import recompute
+from tf_gelu._core import recompute, tag
 from tf_gelu._core.shapes import broadcast_like
 from tf_gelu._formulas.choose import Formula, Tensors, stock_results
 from tf_gelu._runtime import internals, library
@@ -78,17 +77,16 @@ class Op(abc.ABC):
     ) -> list[Tensor]:
         """The gradient of a call whose first result, if it was traced, is `y`."""
         upstream = list(map(broadcast_like, upstream, self._shaped_like_results(operands)))
-        if (
-            y is not None
-            and not self.is_gradient
-            and internals.CAN_REWIRE
-            and internals.tracing_for_xla()
-        ):
-            x, *others = operands
+        if not tf.is_symbolic_tensor(y) or self.is_gradient or not internals.CAN_REWIRE:
+            return list(self.gradient(form, *operands, *upstream))
+        x, *others = operands
+        if for_xla := internals.tracing_for_xla():
             with tf.name_scope(f"{self.name}Grad"):
-                x = recompute(x, y, upstream[0], lambda x: self(form, x, *others)[0])
-            operands = [x, *others]
-        return list(self.gradient(form, *operands, *upstream))
+                x = recompute.under_xla(x, y, upstream[0], lambda x: self(form, x, *others)[0])
+        gradients = list(self.gradient(form, x, *others, *upstream))
+        if not for_xla:
+            recompute.delay_copy(y, gradients[0])
+        return gradients
 
     def tagged(self, form: str, *operands: Tensor) -> Tensors:
         results = stock_results(self.stock, form, operands, self.x_index)

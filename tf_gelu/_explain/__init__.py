@@ -65,12 +65,14 @@ class Explanation:
     def _on_trace(self, function: Any) -> None:
         graph = function.graph.as_graph_def(add_shapes=True)
         bodies = {f.signature.name: f.node_def for f in graph.library.function}
+        traced = set[str]()
         for name, nodes in (bodies | {tf.compat.as_str(function.name): graph.node}).items():
             if name not in self._seen:
                 by_name = {node.name: node for node in nodes}
                 self._seen[name] = list(sources.of_graph(by_name, self._recomputing))
-                for traced in by_name.keys() & self._recomputing.keys():
-                    del self._recomputing[traced]
+                traced |= by_name.keys()
+        for name in traced & self._recomputing.keys():  # a cond has its branches twice by now
+            del self._recomputing[name]
 
 
 def explain(quiet: bool = False) -> Explanation:

@@ -6,15 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_gelu._core import tag
-from tf_gelu._explain.table import FEATURES, Row
+from tf_gelu._core import captures, tag
+from tf_gelu._explain.table import FEATURES, Row, traced_name
 from tf_gelu._files.recognize import find_untagged_gelus, producer
 from tf_gelu._runtime import library
 from tf_gelu._runtime.kernels import EagerRoute
 
 _REWRITES = {"fuse_bias": "bias", "fuse_gate": "gate", "recompute": "recomputed"}
 _BUILT_IN = {"Gelu": None, "BiasGelu": "bias", "Geglu": "gate"}
-_RECOMPUTED_COPY = r"Ge(lu|glu)Grad(_\d+)?/"
+_RECOMPUTED_COPY = rf"Ge(lu|glu)Grad(_\d+)?/|/{captures.SCOPE}/"
 _NOT_OURS = (
     "it is stock or spelled by hand. Use tf_gelu.patch() before it is traced, "
     "tf_gelu.patch_saved_model for a SavedModel, or else call tf_gelu.gelu in its place"
@@ -63,10 +63,13 @@ def of_graph(nodes: Mapping[str, Any], recomputing: Mapping[str, str]) -> Iterat
 def of_decisions(lines: list[str]) -> list[Row]:
     """cc/graph/decisions.h writes the lines. Those on one GELU start with the one on its tag."""
     rows, waiting = [], dict[tuple[str, str], tuple[int, Row]]()
+    copied = set()  # the GELUs that a backward graph of their own computes again
     for line in lines:
         thread, rewrite, name, op, form, number, why_not = line.split("\t")
         name, dtype = re.sub(r"/layout/_\d+$", "", name), tf.as_dtype(int(number)).name
-        if rewrite == "replace_tags" and op in _BUILT_IN and why_not:
+        if f"/{captures.SCOPE}/" in name:
+            copied.add(traced_name(name).partition(f"/{captures.SCOPE}/")[0])
+        elif rewrite == "replace_tags" and op in _BUILT_IN and why_not:
             rows.append(_on_stock_ops(name, form, dtype, why_not))
             rows[-1].ran = "XLA" if "XLA" in why_not else "stock ops"
         elif rewrite == "replace_tags" and op in _BUILT_IN:
@@ -78,4 +81,7 @@ def of_decisions(lines: list[str]) -> list[Row]:
             row.decide(_REWRITES[rewrite], why_not)
             if rewrite == "recompute":  # the last rewrite, which sees all that Grappler has kept
                 rows[index] = row
+    for row in rows:
+        if row.ran == "kernel" and traced_name(row.layer) in copied:
+            row.decide("recomputed", "")
     return rows

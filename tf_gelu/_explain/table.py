@@ -11,6 +11,11 @@ _INLINED = re.compile(r".*(PartitionedCall(_\d+)?|/(body|then|else|branch\d+)/_\
 _OWN_SCOPE = re.compile(r"/(Bias)?Ge(lu|glu)(_\d+)?(/[^/]+)?$|/tag$")
 
 
+def traced_name(name: str) -> str:
+    """The name that a node had in its own function."""
+    return _INLINED.sub("", name)
+
+
 @dataclasses.dataclass
 class Row:
     """One GELU, or several that differ only in the numbers in their names."""
@@ -34,7 +39,7 @@ class Row:
 
     def pattern(self) -> str:
         """The last parts of the name, without numbers."""
-        parts = _OWN_SCOPE.sub("", _INLINED.sub("", self.layer).rstrip("/")).split("/")
+        parts = _OWN_SCOPE.sub("", traced_name(self.layer).rstrip("/")).split("/")
         return re.sub(r"[_.]+\d+", "", "/".join(parts[-2:]))
 
 
@@ -48,7 +53,7 @@ def merged(rows: list[Row]) -> list[Row]:
         shared = dataclasses.replace(
             row, layer=row.pattern(), reasons=dict(sorted(row.reasons.items()))
         )
-        groups.setdefault(repr(shared), (shared, set()))[1].add(_INLINED.sub("", row.layer))
+        groups.setdefault(repr(shared), (shared, set()))[1].add(traced_name(row.layer))
     return [dataclasses.replace(row, count=len(names)) for row, names in groups.values()]
 
 

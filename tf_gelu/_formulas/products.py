@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Operation, Tensor
 
-_PRODUCTS = {
+PRODUCTS = {
     *("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"),
     *("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative"),
     *("Conv2DBackpropInput", "Conv3DBackpropInputV2"),  # transposed convolutions
@@ -36,11 +36,7 @@ def follows_product(x: Tensor) -> bool:
     known, seen, found = _known.setdefault(x.graph, set()), {x.ref()}, False
     for tensor in (pending := [x]):  # the list grows
         op = tensor.op
-        if (
-            op.type in _PRODUCTS
-            or _normalizes(op)
-            or (op.graph is x.graph and tensor.name in known)
-        ):
+        if op.type in PRODUCTS or _normalizes(op) or (op.graph is x.graph and tensor.name in known):
             found = True
         elif sources := list(_sources(tensor)):
             pending += [source for source in sources if source.ref() not in seen]

@@ -4,9 +4,11 @@ The package cannot work without the first few. Each of the others serves one fea
 costs only that feature.
 """
 
+import contextlib
+import functools
 import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -56,11 +58,13 @@ elementwise = _optional("python.util.dispatch:register_unary_elementwise_api", _
 # Weak types.
 WeakTensor = _optional("python.framework.weak_tensor:WeakTensor", ())
 keep_weak_type = _optional("python.ops.weak_tensor_ops:weak_tensor_unary_op_wrapper", _unchanged)
-# Recomputing under XLA.
+# Recomputing while the gradient is traced.
+_differentiation = _optional("python.ops.gradients_util")
 xla_optimization_barrier = _optional("compiler.tf2xla.ops.gen_xla_ops:xla_optimization_barrier")
 should_record_backprop = _optional("python.eager.record:should_record_backprop")
 CAN_REWIRE = bool(xla_optimization_barrier and should_record_backprop) and all(
-    hasattr(tf.Operation, name) for name in ("_update_input", "_id", "_control_outputs")
+    hasattr(tf.Operation, name)
+    for name in ("_update_input", "_add_control_input", "_id", "_control_outputs")
 )
 # The kernels under `tf.vectorized_map`.
 vectorized = _optional("python.ops.parallel_for.pfor:wrap")
@@ -122,6 +126,20 @@ def set_input(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
     op._update_input(index, tensor)
 
 
+def add_control_input(op: tf.Operation, earlier: tf.Operation) -> None:
+    op._add_control_input(earlier)
+
+
+@contextlib.contextmanager
+def creating_ops_by(graph: tf.Graph, create: Handler) -> Iterator[None]:
+    """`create` gets the graph's own method for adding an op, and then that method's arguments."""
+    graph._create_op_internal = functools.partial(create, graph._create_op_internal)
+    try:
+        yield
+    finally:
+        del graph._create_op_internal
+
+
 def position(op: tf.Operation) -> int:
     """A number that rises in the order in which ops were traced."""
     return int(op._id)
@@ -133,6 +151,12 @@ def successors(op: tf.Operation) -> list[tf.Operation]:
 
 def wrap_gradient(op: str, wrap: Callable[[Handler], Handler]) -> None:
     _gradients[op]["type"] = wrap(_gradients[op]["type"])
+
+
+def wrap_differentiation(wrap: Callable[[Handler], Handler]) -> None:
+    """Wraps what traces the gradient of a `src_graph` into the current graph."""
+    if CAN_REWIRE and (function := getattr(_differentiation, "_GradientsHelper", None)):
+        _differentiation._GradientsHelper = wrap(function)
 
 
 def wrap_vectorizer(op: str, wrap: Callable[[Any], Handler]) -> None:

@@ -6,6 +6,8 @@
 //
 // This runs after Grappler, which has by then moved a bias into the matrix product or convolution
 // wherever that can take it. There it costs nothing, so only its gradient joins our op.
+//
+// A reshape that keeps the last axis may stand between the sum and the GELU.
 #pragma once
 
 #include <numeric>
@@ -20,14 +22,26 @@ inline bool HasRowsForABias(const std::optional<Shape>& shape) {
   return shape && shape->size() > 1 && shape->back() >= 0 && shape->back() <= kLongestBias;
 }
 
+// The tensor that this one is a reshape of, if that keeps the last axis. Otherwise this one.
+inline Output BeforeReshape(Output tensor, Facts& facts) {
+  if (!Is(tensor.node, {"Reshape"})) return tensor;
+  const Shapes& shapes = facts.Get<Shapes>();
+  const std::optional<Shape> before = shapes.Of(Input(tensor.node, 0)), after = shapes.Of(tensor);
+  const bool keeps =
+      HasRowsForABias(before) && HasRowsForABias(after) && before->back() == after->back();
+  return keeps ? Input(tensor.node, 0) : tensor;
+}
+
 struct FuseBias {
   Node* add;
+  Node* features;  // the sum, or its reshape
   Output x, bias;
 
   static bool Considers(const Node* node) { return Is(node, {"Gelu", "GeluGrad"}); }
 
   static absl::StatusOr<FuseBias> Match(Facts& facts, Node* gelu) {
-    Node* add = Input(gelu, gelu->num_inputs() - 1).node;
+    const Output input = Input(gelu, gelu->num_inputs() - 1);
+    Node *features = input.node, *add = BeforeReshape(input, facts).node;
     if (absl::StrContains(add->type_string(), "Fused")) {
       return Refuse("the product before it has taken the bias, which then costs nothing");
     }
@@ -35,8 +49,9 @@ struct FuseBias {
     const auto takes_features = [&](const Edge* use) {
       return Considers(use->dst()) && use->dst_input() == use->dst()->num_inputs() - 1;
     };
-    const std::vector<const Edge*> uses = ElementUses({add});
-    if (!absl::c_all_of(uses, takes_features) || HasControlOutputs(add)) {
+    const std::vector<const Edge*> uses = ElementUses({features});
+    if (!absl::c_all_of(uses, takes_features) || HasControlOutputs(add) ||
+        (features != add && ElementUses({add}).size() > 1)) {
       return Refuse("something else reads the sum");
     }
     for (const Edge* use : uses) {
@@ -45,73 +60,88 @@ struct FuseBias {
     TF_RETURN_IF_ERROR(facts.Get<ReadingLater>().status);
     const Shapes& shapes = facts.Get<Shapes>();
     for (int i : {1, 0}) {
-      const FuseBias match{add, Input(add, 1 - i), Input(add, i)};
-      const std::optional<Shape> x = shapes.Of(match.x);
+      const FuseBias match{add, features, Input(add, 1 - i), Input(add, i)};
+      const std::optional<Shape> x = shapes.Of(match.x), bias = shapes.Of(match.bias);
       // BiasAdd insists on the very shapes that our op does.
-      if (Is(add, {"BiasAdd"}) ? i == 1 && ChannelsLast(add) && HasRowsForABias(shapes.Of({add}))
-                               : HasRowsForABias(x) && shapes.Of(match.bias) == Shape{x->back()}) {
+      if (Is(add, {"BiasAdd"})
+              ? i == 1 && ChannelsLast(add) && HasRowsForABias(shapes.Of({add}))
+              : HasRowsForABias(x) && (bias == Shape{x->back()} || bias == Shape{1, x->back()})) {
         return match;
       }
     }
     return Refuse("what is added is not known to be a short vector along the last axis");
   }
 
-  void Apply(Graph* graph, Facts&) const {
-    for (const Edge* use : ElementUses({add})) {
+  void Apply(Graph* graph, Facts& facts) const {
+    Output vector = bias;
+    if (!Is(add, {"BiasAdd"}) && facts.Get<Shapes>().Of(bias)->size() == 2) {
+      NodeBuilder squeeze(NameAfter(graph, add), "Squeeze");
+      vector = {AddNode(graph, squeeze.Attr("squeeze_dims", {0}), {bias}, add)};
+    }
+    const bool reshaped = features != add;
+    for (const Edge* use : ElementUses({features})) {
       Node* gelu = use->dst();
       std::vector<Output> operands = Inputs(gelu);
-      operands.back() = x;
-      operands.push_back(bias);
+      if (!reshaped) operands.back() = x;
+      operands.push_back(vector);
       Fuse(graph, {"Bias" + gelu->type_string(), FormOf(gelu), operands, {gelu}, {add}, x});
     }
+    if (reshaped) RemoveKeepingShape(graph, add, x);  // so the reshape now reads x
   }
 };
 
 struct FuseBiasGradient {
-  Node* sum;
+  Node *sum, *gradient;
+  Shape shape;  // of the sum
 
   static bool Considers(const Node* node) {
-    return Is(node, {"BiasAddGrad", "Sum"}) && Input(node, 0).index == 0 &&
-           Is(Input(node, 0).node, {"GeluGrad", "BiasGeluGrad"});
+    if (!Is(node, {"BiasAddGrad", "Sum"})) return false;
+    const Output summed = Input(node, 0);
+    return IsSummable(Is(summed.node, {"Reshape"}) ? Input(summed.node, 0) : summed);
   }
 
   static absl::StatusOr<FuseBiasGradient> Match(Facts& facts, Node* sum) {
-    if (!SameDevice(Input(sum, 0).node, sum)) return Refuse("the sum is on another device");
-    const std::optional<Shape> shape = facts.Get<Shapes>().Of(Input(sum, 0));
-    if (!HasRowsForABias(shape) || !SumsRows(sum, shape->size())) {
+    const Output gradient = BeforeReshape(Input(sum, 0), facts);
+    if (!SameDevice(gradient.node, sum)) return Refuse("the sum is on another device");
+    const std::optional<Shape> summed = facts.Get<Shapes>().Of(Input(sum, 0));
+    if (!IsSummable(gradient) || !HasRowsForABias(summed) || !SumsRows(sum, summed->size())) {
       return Refuse("the sum is not known to be over the rows, and to give a short vector");
     }
-    return FuseBiasGradient{sum};
+    bool keep_dims = false;
+    TryGetNodeAttr(sum->attrs(), "keep_dims", &keep_dims);
+    Shape shape(keep_dims ? summed->size() : 1, 1);
+    shape.back() = summed->back();
+    return FuseBiasGradient{sum, gradient.node, shape};
   }
 
-  void Apply(Graph* graph, Facts& facts) const {
-    Node* gradient = Input(sum, 0).node;
-    if (Is(gradient, {"GeluGrad"})) {
+  void Apply(Graph* graph, Facts&) const {
+    Node* op = gradient;
+    if (Is(op, {"GeluGrad"})) {
       tensorflow::TensorProto zeros;  // with no values listed, all are zero
-      zeros.set_dtype(gradient->output_type(0));
-      zeros.mutable_tensor_shape()->add_dim()->set_size(facts.Get<Shapes>().Of({gradient})->back());
-      const Output x = Input(gradient, 1), bias = {AddConstant(graph, zeros, x, gradient)};
-      gradient = Fuse(
-          graph,
-          {"BiasGeluGrad", FormOf(gradient), {Input(gradient, 0), x, bias}, {gradient}, {}, x});
+      zeros.set_dtype(op->output_type(0));
+      zeros.mutable_tensor_shape()->add_dim()->set_size(shape.back());
+      const Output x = Input(op, 1), bias = {AddConstant(graph, zeros, x, op)};
+      op = Fuse(graph, {"BiasGeluGrad", FormOf(op), {Input(op, 0), x, bias}, {op}, {}, x});
     }
-    // An Identity takes over whatever else the sum waited for, which may come after the gradient.
-    Node* identity = AddNode(graph, {sum->name(), "Identity"}, {{gradient, 1}}, sum);
-    CopyControlInputs(graph, {sum}, identity);
-    if (Is(sum, {"Sum"})) graph->AddControlEdge(Input(sum, 1).node, identity);
-    Replace(graph, sum, {identity});
+    // A Reshape takes over whatever else the sum waited for, which may come after the gradient.
+    const Output sizes = {AddIntegers(graph, shape, {op}, sum)};
+    Node* result = AddNode(graph, {sum->name(), "Reshape"}, {{op, 1}, sizes}, sum);
+    CopyControlInputs(graph, {sum}, result);
+    for (Output input : Inputs(sum)) WaitFor(graph, input, result);
+    Replace(graph, sum, {result});
   }
 
  private:
-  // Whether `sum` adds up all axes but the last, and gives what a vector can stand for.
+  static bool IsSummable(Output tensor) {
+    return tensor.index == 0 && Is(tensor.node, {"GeluGrad", "BiasGeluGrad"});
+  }
+
+  // Whether `sum` adds up all axes but the last.
   static bool SumsRows(Node* sum, size_t rank) {
     if (Is(sum, {"BiasAddGrad"})) return ChannelsLast(sum);
     std::vector<int64_t> rows(rank - 1);
     absl::c_iota(rows, 0);
-    bool keep_dims = true;
-    TryGetNodeAttr(sum->attrs(), "keep_dims", &keep_dims);
-    const auto reshapes = [](const Edge* use) { return Is(use->dst(), {"Reshape"}); };
-    return Integers(Input(sum, 1)) == rows && (!keep_dims || absl::c_all_of(Uses({sum}), reshapes));
+    return Integers(Input(sum, 1)) == rows;
   }
 };
 

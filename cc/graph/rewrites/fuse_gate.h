@@ -97,7 +97,7 @@ struct FuseGate {
         ordered &= depths.Of(input) < depth || absl::c_linear_search(chain, input);
       }
     }
-    Waits& waits = facts.Get<WaitsAndBranches>();
+    Waits& waits = facts.Get<Waits>();
     if (!ordered || !waits.Covers(value_gradient, chain[0]) ||
         !waits.Covers(chain[0], value_gradient)) {
       return Refuse(

@@ -5,8 +5,9 @@
 //   dw = MatMul(y, ...)                      dw = MatMul(Gelu(x), ...), after dx
 //
 // The gradient needs x, and the gradient of the next layer's weights needs y. So y is freed after
-// the forward pass, and computed again once the gradient has run. Nothing else needs x by then, so
-// the second y takes over its buffer.
+// the forward pass, and computed again once the gradient has run. fuse_forward.h then makes one op
+// of the two. Where the gradient itself needs y, as it does through a normalization, the second y
+// comes just before the first node that reads it.
 #pragma once
 
 #include <limits>
@@ -15,23 +16,35 @@
 
 namespace tf_gelu::graph {
 
-// For each node, the least depth of a gradient op that depends on it. A node is made to wait only
-// for a gradient of lesser depth than that, so no number of such waits can form a cycle.
-struct FirstGradient : NodeNumbers {
-  explicit FirstGradient(const Graph& graph) : NodeNumbers(Numbers(graph), graph) {}
+// An order of the nodes in which each gradient op of ours comes as early as it can: by the least
+// depth of such an op that depends on the node, and then by the node's own depth. A node is made to
+// wait only for an earlier one, so no number of such waits can form a cycle.
+class BackwardOrder {
+ public:
+  explicit BackwardOrder(const Dependencies& dependencies)
+      : depths_(dependencies), first_gradient_(FirstGradients(dependencies)) {}
 
-  static std::vector<int> Numbers(const Graph& graph) {
-    const Dependencies dependencies(graph);
-    std::vector<int> depths(dependencies.depths().size(), std::numeric_limits<int>::max());
-    for (const Node* node : graph.op_nodes()) {
-      if (IsGradient(node)) depths[node->id()] = dependencies.depths()[node->id()];
+  bool operator()(const Node* a, const Node* b) const {
+    return std::pair(first_gradient_.Of(a), depths_.Of(a)) <
+           std::pair(first_gradient_.Of(b), depths_.Of(b));
+  }
+
+ private:
+  std::vector<int> FirstGradients(const Dependencies& dependencies) const {
+    std::vector<int> depths(dependencies.graph().num_node_ids(), std::numeric_limits<int>::max());
+    for (const Node* node : dependencies.nodes()) {
+      if (IsGradient(node)) depths[node->id()] = depths_.Of(node);
     }
     return dependencies.LeastDownstream(depths);
   }
+
+  const Depths depths_;
+  const NodeNumbers first_gradient_;
 };
 
 struct Recompute {
   Node *forward, *gradient;
+  Output start = {};                   // what the second y waits for
   std::vector<const Edge*> late = {};  // the uses of y, and of views of it, in the backward pass
   absl::flat_hash_map<Node*, int> view_inputs = {};  // the input of each view that leads back to y
 
@@ -39,30 +52,17 @@ struct Recompute {
 
   static absl::StatusOr<Recompute> Match(Facts& facts, Node* forward) {
     Recompute match{forward, GradientOf(forward, facts)};
-    if (!match.gradient)
-      return Refuse(
-          "its graph does not compute its gradient. In training, put the tape inside the "
-          "tf.function");
-    facts.Get<FirstGradient>();  // like the depths, this must be taken before the first edit
+    if (!match.gradient) return Refuse("its graph does not compute its gradient");
     TF_RETURN_IF_ERROR(facts.Get<ReadingLater>().status);
     TF_RETURN_IF_ERROR(match.FindLateUses(forward, facts));
     if (match.late.empty()) return Refuse("the backward pass does not read its output");
-    if (!facts.Get<Waits>().Covers(match.gradient, forward)) {
-      return Refuse("its gradient would have to wait for something new");
-    }
+    TF_RETURN_IF_ERROR(match.ChooseStart(facts));
     return match;
   }
 
   void Apply(Graph* graph, Facts&) const {
     absl::flat_hash_map<Node*, Node*> copies = {{forward, Copy(graph, forward)}};
-    // The backward pass goes on only after the copy. Running ahead, it would allocate the next
-    // gradient while x is still waiting for the weight gradient.
-    Nodes readers;
-    for (const Edge* use : Uses({gradient})) {
-      if (!use->dst()->IsControlFlow()) readers.push_back(use->dst());
-    }
-    Order(graph, gradient, {copies[forward]});
-    Order(graph, copies[forward], readers);
+    WaitFor(graph, start, copies[forward]);
     for (const Edge* use : late) MoveUse(graph, use, {CopyViews(graph, use->src(), copies)});
     Nodes originals;
     for (const auto& [original, copy] : copies) originals.push_back(original);
@@ -83,19 +83,17 @@ struct Recompute {
 
   // A gradient op that keeps all the operands of `node` alive, and runs after it.
   static Node* GradientOf(const Node* node, Facts& facts) {
-    const std::vector<Output> operands = Inputs(node);
-    for (const Edge* use : Uses(operands[0])) {
+    for (const Edge* use : Uses(Input(node, 0))) {
       Node* gradient = use->dst();
-      if (Is(gradient, {"GeluGrad", "BiasGeluGrad", "GegluGrad"}) && SameDevice(gradient, node) &&
+      if (SharesOperands(gradient, node) &&
           facts.Get<Depths>().Of(gradient) > facts.Get<Depths>().Of(node)) {
-        const std::vector<Output> inputs = Inputs(gradient);
-        if (absl::c_search(inputs, operands) == inputs.begin() + 1) return gradient;
+        return gradient;
       }
     }
     return nullptr;
   }
 
-  // Refuses if one of them cannot wait for the gradient, since the first y would then stay anyway.
+  // Refuses if the first y would stay in memory anyway.
   absl::Status FindLateUses(Node* tensor, Facts& facts) {
     const Depths& depths = facts.Get<Depths>();
     const int turning_point = (depths.Of(forward) + depths.Of(gradient)) / 2;
@@ -111,24 +109,46 @@ struct Recompute {
         continue;
       }
       if (!SameDevice(reader, forward)) return Refuse("another device reads its output");
-      if (facts.Get<FirstGradient>().Of(reader) <= depths.Of(gradient)) {
-        return Refuse("the backward pass needs its output before its gradient");
-      }
-      if (!facts.Get<Waits>().Covers(reader, gradient)) {
-        return Refuse(
-            "a reader of its output would have to wait for a feed, a queue or other state");
-      }
       late.push_back(use);
     }
     return absl::OkStatus();
   }
 
-  // Makes `later` wait for `first`. Unlike a plain control edge, a ControlTrigger passes no
-  // deadness on.
-  static void Order(Graph* graph, Node* first, const Nodes& later) {
-    NodeBuilder builder(NameAfter(graph, first), "ControlTrigger");
-    Node* trigger = AddNode(graph, builder.ControlInput(first), {}, first);
-    for (Node* node : later) graph->AddControlEdge(trigger, node);
+  // The gradient if it comes before all the late readers, or else the last input of the first one.
+  absl::Status ChooseStart(Facts& facts) {
+    const BackwardOrder& before = facts.Get<BackwardOrder>();
+    const Node* first = late[0]->dst();
+    for (const Edge* use : late) first = std::min<const Node*>(first, use->dst(), std::ref(before));
+    start = {gradient};
+    if (!before(gradient, first)) {
+      const Depths& depths = facts.Get<Depths>();
+      start = LastInput(first, depths);
+      if (!LayerLeadsTo(start.node, depths) || !before(start.node, first)) {
+        return Refuse("the backward pass reads its output before any other layer has run");
+      }
+    }
+    Waits& waits = facts.Get<Waits>();
+    if (!absl::c_all_of(late, [&](auto use) { return waits.Covers(use->dst(), start.node); })) {
+      return Refuse("a reader of its output would have to wait for a feed, a queue or a branch");
+    }
+    return absl::OkStatus();
+  }
+
+  static Output LastInput(const Node* node, const Depths& depths) {
+    const Edge* last = *absl::c_max_element(node->in_edges(), [&](auto a, auto b) {
+      return depths.Of(a->src()) < depths.Of(b->src());
+    });
+    return {last->src(), last->src_output()};
+  }
+
+  // Whether one lies on the longest path to `node`, after y. Otherwise y would not be away for
+  // long.
+  bool LayerLeadsTo(const Node* node, const Depths& depths) const {
+    while (depths.Of(node) > depths.Of(forward) && !node->IsControlFlow()) {
+      if (IsLayer(node)) return true;
+      node = LastInput(node, depths).node;
+    }
+    return false;
   }
 
   static Node* Copy(Graph* graph, const Node* node) {

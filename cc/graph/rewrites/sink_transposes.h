@@ -30,12 +30,8 @@ inline Permutation Inverse(const Permutation& permutation) {
 
 // Adds a transpose that is named like Grappler's, so that it can sink past a further op of ours.
 inline Node* AddTranspose(Graph* graph, Output x, const Permutation& permutation, Node* beside) {
-  tensorflow::TensorProto axes;
-  axes.set_dtype(tensorflow::DT_INT32);
-  axes.mutable_tensor_shape()->add_dim()->set_size(permutation.size());
-  for (int64_t axis : permutation) axes.add_int_val(axis);
   const NodeBuilder transpose(NameAfter(graph, beside) + "-LayoutOptimizer", "Transpose");
-  return AddNode(graph, transpose, {x, {AddConstant(graph, axes, x, beside)}}, beside);
+  return AddNode(graph, transpose, {x, {AddIntegers(graph, permutation, x, beside)}}, beside);
 }
 
 // Removes a transpose that undoes the one before it, and that one too if nothing else reads it.
