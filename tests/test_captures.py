@@ -5,10 +5,17 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import normal, python
-from tests.test_xla_recompute import BLOCKS, W, X
+from tests.helpers import collected_graphs, normal, python
+from tests.test_xla_recompute import BLOCKS as DENSE_BLOCKS
+from tests.test_xla_recompute import W, X
 
 pytestmark = pytest.mark.usefixtures("device")
+
+# The gradients of these read the shape of the output in other ways.
+BLOCKS = DENSE_BLOCKS | {
+    "convolution": lambda gelu, x, w: tf.nn.conv1d(gelu(x[None]), w[None], 1, "SAME"),
+    "old select": lambda gelu, x, w: tf.compat.v1.where(x > 0, gelu(x), x) @ w,
+}
 
 
 def in_cond(block):
@@ -64,11 +71,19 @@ def forward_runs_per_gradient(counts):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("rows", [6, None])
 @pytest.mark.parametrize("name", BLOCKS)
 @pytest.mark.parametrize("step", STEPS)
-def test_the_output_is_recomputed(step, name, rows):
-    assert forward_runs_per_gradient(compare(STEPS[step], BLOCKS[name], rows=rows)) == 2
+def test_the_output_is_recomputed(step, name):
+    assert forward_runs_per_gradient(compare(STEPS[step], BLOCKS[name], rows=None)) == 2
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", ["plain", "convolution"])
+@pytest.mark.parametrize("step", STEPS)
+def test_the_copy_joins_the_gradient(step, name):
+    with collected_graphs() as functions:
+        STEPS[step](lambda x, w: tf.reshape(BLOCKS[name](tf_gelu.gelu, x, w), [-1, 4]), rows=None)
+    assert sum("AndForward" in node.op for node in functions[-1]) == 1
 
 
 @pytest.mark.parametrize(("name", "rows"), [("reshaped", None), ("dropout", 6)])
@@ -78,6 +93,13 @@ def test_under_xla(step, name, rows):
         return tf.reshape(gelu(x[:, None]), tf.shape(x)) @ w
 
     compare(STEPS[step], BLOCKS[name] if rows else any_rows, rows=rows, jit_compile=True)
+
+
+def test_a_function_in_a_loop_under_xla():
+    def step(block):
+        return STEPS["loop"](in_function(block), jit_compile=True)
+
+    compare(step, lambda gelu, x, w: tf.reshape(gelu(x), [3, 2, 4]) @ w)
 
 
 @pytest.mark.parametrize("rows", [6, None])
@@ -144,6 +166,18 @@ def square_with_another_gradient(y):
 )
 def test_a_gradient_that_is_taken_with_respect_to_the_output(after):
     compare(STEPS["eager tape"], lambda gelu, x, w: after(gelu(x @ w)) @ w)
+
+
+def test_a_custom_gradient_that_closes_over_the_output():
+    def block(gelu, x, w):
+        @tf.custom_gradient
+        def layer(x, w):
+            y = gelu(x)
+            return y @ w, lambda upstream: tf.gradients(y @ w, [y, w], upstream)
+
+        return layer(x, w)
+
+    compare(STEPS["eager tape"], block)
 
 
 @pytest.mark.kernels

@@ -20,34 +20,35 @@ from tf_gelu._runtime.switches import disabled
 
 SCOPE = "recomputed"  # a copy has the name of its original, and then this
 
+_MEASURE = {"Shape", "ShapeN", "Size", "Rank"}
 # The ops that may read y. Any other might store it, or have a gradient that is taken with respect
 # to y itself, which a copy would hide.
-_READERS = PRODUCTS | recompute.READ_ONLY_SHAPE | {"Pad", "AvgPool", "MaxPool"}
+_READERS = PRODUCTS | _MEASURE | {"Pad", "AvgPool", "MaxPool"}
 _READERS |= {"Mean", "Sum", "Square", "SquaredDifference", "AddV2", "AddN", "BiasAdd"}
 
 
 def _recomputable(forward: Graph) -> dict[Operation, tag.Tag | None]:
     """The tags whose outputs need not be stored, and with None the cheap ops that follow them."""
+    nodes, results = forward.get_operations(), {result.op for result in forward.outputs}
     found: dict[Operation, tag.Tag | None] = {}
-    results = {result.ref() for result in forward.outputs}
-    for node in forward.get_operations():
-        if node.type == "Switch":  # TensorFlow 1's control flow has its own way to store tensors
-            return {}
+    for node in nodes:
         read = node.type == "IdentityN" and tag.read(node, OPS)
-        if not read or OPS[read.op].is_gradient:
-            continue
-        cheap, readers = recompute.cheap_ops_after(node.outputs[0], _is_cheap)
-        returned = any(op.outputs[0].ref() in results for op in (node, *cheap))
-        stock = all("_gradient_op_type" not in op.node_def.attr for op in (*cheap, *readers))
-        if not returned and all(op.type in _READERS for op in readers) and stock:
-            found |= {node: read} | dict.fromkeys(cheap)
-    return found
+        if read and not OPS[read.op].is_gradient:
+            cheap, readers = recompute.cheap_ops_after(node.outputs[0], _is_cheap)
+            if results.isdisjoint([node, *cheap]) and all(op.type in _READERS for op in readers):
+                found |= {node: read} | dict.fromkeys(cheap)
+    return {} if found and any(map(_has_its_own_way, nodes)) else found
 
 
 def _is_cheap(op: Operation) -> bool:
-    # XLA must know a shape when it compiles, and cannot know one that a cond or a loop has stored.
-    unknown = op.type == "Reshape" and op.inputs[1].op.type != "Const"
-    return op.type in recompute.CHEAP and not (unknown and internals.tracing_for_xla())
+    """XLA must know shapes and axes when it compiles, and cannot know those that are stored."""
+    known = all(x.op.type == "Const" for x in op.inputs if x.dtype.is_integer)
+    return op.type in recompute.CHEAP and (known or not internals.tracing_for_xla())
+
+
+def _has_its_own_way(op: Operation) -> bool:
+    """A custom gradient may use any tensor of the graph, as may TensorFlow 1's control flow."""
+    return op.type == "Switch" or "_gradient_op_type" in op.node_def.attr
 
 
 class _Copier:
@@ -56,13 +57,13 @@ class _Copier:
     def __init__(self, forward: Graph, backward: Graph) -> None:
         self.recomputable = _recomputable(forward)
         self.copies: dict[Operation, Tensor] = {}
-        self._backward = backward
+        self._forward, self._backward = forward, backward
 
     def __call__(
         self, create_op: Handler, kind: str, inputs: list[Tensor], *args: Any, **kwargs: Any
     ) -> Any:
-        if kind == "Shape" and self._has_copy(inputs[0]) and not internals.tracing_for_xla():
-            return _forward_shape(inputs[0], kwargs["attrs"]["out_type"].type)
+        if kind in _MEASURE and self._measures_forward(inputs):
+            return self._in_forward_graph(kind, list(inputs), kwargs["attrs"])
         return create_op(kind, list(map(self._copy, inputs)), *args, **kwargs)
 
     def _has_copy(self, x: Tensor) -> bool:
@@ -74,29 +75,33 @@ class _Copier:
         if x.value_index > 0:  # an operand that passes through a tag; XLA would store it twice
             return self._copy(x.op.inputs[x.value_index])
         if x.op not in self.copies:
-            inputs, found = x.op.inputs, self.recomputable[x.op]
             scope = self._backward.name_scope(f"{x.op.name}/{SCOPE}/")
             with scope, tf.control_dependencies(None), tf.device(x.device), stop_recording():
-                if found:
-                    (copy,) = OPS[found.op].tagged(found.form, *inputs[1:])
+                if found := self.recomputable[x.op]:
+                    (copy,) = OPS[found.op].tagged(found.form, *x.op.inputs[1:])
                 else:
-                    copy = recompute.copy_op(x.op, inputs)
+                    copy = recompute.copy_op(x.op, list(map(_again_if_constant, x.op.inputs)))
             copy.set_shape(x.shape)
             self.copies[x.op] = copy
         return self.copies[x.op]
 
+    def _measures_forward(self, inputs: list[Tensor]) -> bool:
+        """To take the shape of a copy, that would have to run early. XLA needs no tensor for it."""
+        in_forward = all(tf.is_symbolic_tensor(x) and x.graph is self._forward for x in inputs)
+        return in_forward and any(map(self._has_copy, inputs)) and not internals.tracing_for_xla()
 
-def _forward_shape(x: Tensor, dtype: int) -> Operation:
-    """The forward graph stores the shape, so that the copy need not run before the gradient.
+    def _in_forward_graph(self, kind: str, inputs: list[Tensor], attributes: Any) -> Operation:
+        """For higher derivatives TensorFlow traces a gradient until that stores nothing new."""
+        for op in inputs[0].consumers():
+            same = op.type == kind and [x.ref() for x in op.inputs] == [x.ref() for x in inputs]
+            if same and all(op.node_def.attr[name] == value for name, value in attributes.items()):
+                return op
+        with self._forward.as_default():
+            return self._forward.create_op(kind, inputs, attrs=attributes)
 
-    For higher derivatives TensorFlow traces a gradient until it stores nothing new, so this must
-    give the same op each time.
-    """
-    for op in x.consumers():
-        if op.type == "Shape" and op.outputs[0].dtype == dtype and not op.control_inputs:
-            return op
-    with x.graph.as_default():
-        return tf.raw_ops.Shape(input=x, out_type=dtype).op
+
+def _again_if_constant(x: Tensor) -> Tensor:
+    return recompute.copy_op(x.op, []) if x.op.type == "Const" else x
 
 
 def _will_be_inlined(backward: Graph) -> bool:

@@ -29,7 +29,7 @@ from tf_gelu._runtime.switches import disabled
 # These are computed again too. Their own gradients keep any other input in memory anyway.
 CHEAP = {"Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "Cast"}
 CHEAP |= {"Mul", "RealDiv", "Select", "SelectV2", "Sub"}  # a gate, a factor, dropout or centering
-READ_ONLY_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike"}
+_READ_ONLY_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike"}
 _NOT_A_GRADIENT = {"Const", "OptionalGetValue", "TensorListPopBack"}  # these are there early
 
 # While a backward graph of its own is traced: its copy of the first output of each forward op.
@@ -71,7 +71,8 @@ def under_xla(
 def delay_copy(y: Tensor, gradient: Tensor) -> None:
     """If the backward graph has a copy of y, makes that run as late as it can."""
     if (copy := copies.get({}).get(y.op)) is not None:
-        start = _start(copy, _late_readers(copy)[1], gradient)
+        _, readers = cheap_ops_after(copy, _is_cheap)  # all of them, since all will wait
+        start = _start(copy, readers, gradient)
         if not isinstance(start, str):
             add_control_input(copy.op, start.op)
 
@@ -102,10 +103,14 @@ def _is_backward(op: Operation) -> bool:
     return bool(re.search(r"(^|/)gradient(_tape|s)(_\d+)?/", op.name))
 
 
+def _is_cheap(op: Operation) -> bool:
+    return op.type in CHEAP and not _is_backward(op)
+
+
 def _late_readers(y: Tensor) -> tuple[set[Operation], list[Operation]]:
     """The ops of the backward pass that read y, after the cheap ops that lie between."""
-    cheap, readers = cheap_ops_after(y, lambda op: op.type in CHEAP and not _is_backward(op))
-    return cheap, [op for op in readers if _is_backward(op) and op.type not in READ_ONLY_SHAPE]
+    cheap, readers = cheap_ops_after(y, _is_cheap)
+    return cheap, [op for op in readers if _is_backward(op) and op.type not in _READ_ONLY_SHAPE]
 
 
 def _start(y: Tensor, readers: list[Operation], latest: Tensor) -> Tensor | str:
