@@ -79,7 +79,8 @@ def test_sweep_on_an_emulated_processor(machine, cpu, backends, tmp_path):
 
 def test_all_lengths_and_alignments_under_sanitizers(tmp_path, cuda):
     cxx = compiler.Compiler(flags=SANITIZERS)
-    program = programs.build("tests/native/arrays_test.cc", tmp_path / "test", cxx, cuda)
+    fast = ["-O2", "-finline", "-fno-sanitize=undefined"]  # for the test's own code
+    program = programs.build("tests/native/arrays_test.cc", tmp_path / "test", cxx, cuda, *fast)
     output = subprocess.run([program], capture_output=True, text=True)
     assert output.returncode == 0, output
     assert ("cuda-on-host" in output.stdout) == bool(cuda)

@@ -19,11 +19,11 @@ def cuda_on_host(
     )
 
 
-def build(source: str, target: Path, compiler: Compiler, cuda: Cuda | None) -> Path:
-    """Links `source` with the backends of verify/backends.h."""
-    commands = [*compiler.cpu_commands(), compiler.command(source)]
+def build(source: str, target: Path, compiler: Compiler, cuda: Cuda | None, *flags: str) -> Path:
+    """Links `source` with the backends of verify/backends.h. `flags` are for `source` alone."""
+    commands = [*compiler.cpu_commands(), compiler.command(source, *flags)]
     if cuda:
-        commands[-1] = compiler.command(source, "-DTF_GELU_CUDA_ON_HOST")
+        commands[-1] = compiler.command(source, *flags, "-DTF_GELU_CUDA_ON_HOST")
         commands.insert(0, cuda_on_host(compiler, cuda))
     return compiler.link(commands, target, "-pthread")
 
