@@ -16,12 +16,18 @@ constexpr bool kLooksUpResults =
     E::kOp == OpNamed("Gelu") && kTypeBytes[int(E::kType)] == 2 &&
     !(kRegisterBytes == 64 && E::kType == Type::kBfloat16 && E::kForm == Form::kExact);
 
+// Rows are limited by their loads, and with AVX-512 the exact ones of float64 take a third longer
+// than with AVX2. Only the second derivative has enough arithmetic to need wider vectors.
+template <class E>
+constexpr bool kLeftToAvx2 = kRegisterBytes == 64 && E::kType == Type::kFloat64 &&
+                             E::kForm == Form::kExact && E::kOp != OpNamed("GeluGradGrad");
+
 template <class E>
 auto FastestMethod() {
   using Formula = typename E::Formula;
 #ifdef __AVX512F__
-  // Rows are limited by their loads, so with wider vectors they beat only the longest formula. The
-  // tail of the tanh form falls too steeply for 32 pieces.
+  // Here rows beat only the longest formula. The tail of the tanh form falls too steeply for 32
+  // pieces.
   constexpr bool kInFloat32 = E::kType != Type::kFloat64;
   if constexpr (E::kForm == Form::kExact && E::kType == Type::kBfloat16) {
     return WithTail<Pieces<PieceTables::ExactBfloat16>, Formula>{};

@@ -139,6 +139,8 @@ void TF_GELU_LOOP(const Call& call) {
     using E = decltype(element);
     if constexpr (kLooksUpResults<E>) {
       LookUp(call);
+    } else if constexpr (kLeftToAvx2<E>) {
+      Loop_avx2(call);
     } else {
       Arrays<E>::Blocks(call);
       Arrays<E>::Rest(call);

@@ -46,7 +46,13 @@ struct Pieces : NoPreparation {
     constexpr int kDegree = std::size(kTable) / 32 - 1;
     V sum = coefficient(kDegree);
 #pragma GCC unroll 8
-    for (int power = kDegree - 1; power >= 0; --power) sum = MulAdd(sum, t, coefficient(power));
+    for (int power = kDegree - 1; power >= 0; --power) {
+      sum = MulAdd(sum, t, coefficient(power));
+#ifdef __clang__
+      // Clang would finish one register before it starts the next, and wait out every latency.
+      asm volatile("" : "+v"(sum.r[0]), "+v"(sum.r[1]), "+v"(sum.r[2]), "+v"(sum.r[3]));
+#endif
+    }
     return sum;
   }
 };
