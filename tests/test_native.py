@@ -86,6 +86,16 @@ def test_all_lengths_and_alignments_under_sanitizers(tmp_path, cuda):
     assert ("cuda-on-host" in output.stdout) == bool(cuda)
 
 
+def test_clang_leaves_no_call_in_a_loop():
+    """A call passes its vectors through memory, which makes the loop take half as long again."""
+    clang = compiler.Compiler([need(shutil.which("clang++"), "Clang")])
+    widest = [command for command in clang.cpu_commands() if command[-1].endswith("loops.cc")][-1]
+    symbols = subprocess.check_output(["nm", "-C", compiler.compile_object(widest)], text=True)
+    functions = re.findall(r" [tTW] (.*)", symbols)
+    assert len(functions) > 50
+    assert [name for name in functions if not re.search("::Blocks|::Rest|Loop[<_]", name)] == []
+
+
 def test_cuda_huge_counts_and_driver_messages(tmp_path, cuda):
     cxx = compiler.Compiler(flags=["-O0"])
     command = programs.cuda_on_host(cxx, need(cuda, "nvcc"), "tests/native/cuda_test.cc")

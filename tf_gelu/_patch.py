@@ -9,7 +9,7 @@ import tensorflow as tf
 import wrapt
 
 from tf_gelu._core import functions
-from tf_gelu._runtime.internals import WeakTensor, is_keras_symbol, skip_autograph
+from tf_gelu._runtime.internals import EagerTensor, WeakTensor, is_keras_symbol, skip_autograph
 
 _MODULES = (tf.nn, tf.compat.v2.nn)  # tf_keras uses the second
 _STOCK = tf.nn.gelu
@@ -27,12 +27,15 @@ _SPELLED = {
 _worth_a_warning = True  # until a call has been routed, or the warning has been given
 
 
+def _is_left_to_stock(x: Any) -> bool:
+    """No saved model should mention tf_gelu, and an extension type may have a GELU of its own."""
+    extension = isinstance(x, tf.experimental.ExtensionType)
+    return is_keras_symbol(x) or (extension and not isinstance(x, WeakTensor))
+
+
 @skip_autograph
 def gelu(features: Any, approximate: Any = False, name: str | None = None) -> Any:
-    # Stock GELU keeps Keras's symbols, so that no saved model mentions tf_gelu, and extension
-    # types, which may have registered their own GELU with it.
-    extension = isinstance(features, tf.experimental.ExtensionType)
-    if is_keras_symbol(features) or (extension and not isinstance(features, WeakTensor)):
+    if type(features) is not EagerTensor and _is_left_to_stock(features):
         return _STOCK(features, approximate, name)
     global _worth_a_warning
     _worth_a_warning = False

@@ -20,9 +20,9 @@ struct FirstPass {
   typename Method::Scratch& scratch;
   int block;
 
-  V Value(V x) const { return method.template Prepare<0>(scratch, block, x), x; }
-  V Slope(V x) const { return method.template Prepare<1>(scratch, block, x), x; }
-  V Curvature(V x) const { return x; }
+  TF_GELU_INLINE V Value(V x) const { return method.template Prepare<0>(scratch, block, x), x; }
+  TF_GELU_INLINE V Slope(V x) const { return method.template Prepare<1>(scratch, block, x), x; }
+  TF_GELU_INLINE V Curvature(V x) const { return x; }
 };
 
 template <class Method, class Formula>
@@ -32,9 +32,9 @@ struct SecondPass {
   typename Method::Scratch& scratch;
   int block;
 
-  V Value(V x) const { return method.template Evaluate<0>(scratch, block, x); }
-  V Slope(V x) const { return method.template Evaluate<1>(scratch, block, x); }
-  V Curvature(V x) const { return Formula::Curvature(x); }
+  TF_GELU_INLINE V Value(V x) const { return method.template Evaluate<0>(scratch, block, x); }
+  TF_GELU_INLINE V Slope(V x) const { return method.template Evaluate<1>(scratch, block, x); }
+  TF_GELU_INLINE V Curvature(V x) const { return Formula::Curvature(x); }
 };
 
 template <class E>

@@ -28,7 +28,7 @@ struct Direct : NoPreparation {
   using V = Lanes<typename Formula::Real, 4>;
 
   template <int kOrder>
-  static V Evaluate(const Scratch&, int, V x) {
+  static TF_GELU_INLINE V Evaluate(const Scratch&, int, V x) {
     return kOrder == 0 ? Formula::Value(x) : Formula::Slope(x);
   }
 };

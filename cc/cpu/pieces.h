@@ -19,7 +19,7 @@ struct Pieces : NoPreparation {
   static constexpr float kEnd = 31.0f / C::kPerUnit;
 
   template <int kOrder>
-  static V Evaluate(const Scratch&, int, V x) {
+  static TF_GELU_INLINE V Evaluate(const Scratch&, int, V x) {
     if constexpr (kOrder == 1) return Reflect(x, Polynomials<C::kSlope>(ClampedAbs(x, kEnd)));
     // This is ClampedAbs in one instruction. It loses a NaN, which max(x, 0) keeps.
     constexpr int kLesserMagnitude = 0b1010;
@@ -31,7 +31,7 @@ struct Pieces : NoPreparation {
  private:
   // With a = i / kPerUnit + t, evaluates polynomial i at t.
   template <const auto& kTable>
-  static V Polynomials(V a) {
+  static TF_GELU_INLINE V Polynomials(V a) {
     const V index = a + 0x1p23f / C::kPerUnit;  // leaves i in the lowest bits
     constexpr int kKeptBits = __builtin_ctz(int(C::kPerUnit));
     const V t = V::Map([](Floats a) { return _mm512_reduce_ps(a, kKeptBits << 4); }, a);
@@ -46,13 +46,7 @@ struct Pieces : NoPreparation {
     constexpr int kDegree = std::size(kTable) / 32 - 1;
     V sum = coefficient(kDegree);
 #pragma GCC unroll 8
-    for (int power = kDegree - 1; power >= 0; --power) {
-      sum = MulAdd(sum, t, coefficient(power));
-#ifdef __clang__
-      // Clang would finish one register before it starts the next, and wait out every latency.
-      asm volatile("" : "+v"(sum.r[0]), "+v"(sum.r[1]), "+v"(sum.r[2]), "+v"(sum.r[3]));
-#endif
-    }
+    for (int power = kDegree - 1; power >= 0; --power) sum = MulAdd(sum, t, coefficient(power));
     return sum;
   }
 };

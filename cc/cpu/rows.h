@@ -48,10 +48,11 @@ inline std::array<Doubles, 2> Interleave(Doubles a, Doubles b) {
 }
 #endif
 
-// Coefficient k of every element's row, for each k. row(i) is the address of the row of element i.
+// Coefficient k of every element's row, for each k in the 16 bytes from coefficient `first` on.
+// row(i) is the address of the row of element i.
 template <class Row>
-std::array<Floats, 4> Coefficients(float, Row row) {
-  const auto load = [&](int first) { return LoadParts([&](int i) { return row(4 * i + first); }); };
+std::array<Floats, 4> Coefficients(float, Row row, int first) {
+  const auto load = [&](int j) { return LoadParts([&](int i) { return row(4 * i + j) + first; }); };
   const auto [even_low, even_high] = Interleave(load(0), load(2));
   const auto [odd_low, odd_high] = Interleave(load(1), load(3));
   const auto [c0, c1] = Interleave(even_low, odd_low);
@@ -60,17 +61,9 @@ std::array<Floats, 4> Coefficients(float, Row row) {
 }
 
 template <class Row>
-std::array<Doubles, 8> Coefficients(double, Row row) {
-  std::array<Doubles, 8> c;
-#pragma GCC unroll 4
-  for (int k = 0; k < 8; k += 2) {
-    const auto load = [&](int first) {
-      return Doubles(LoadParts([&](int i) { return row(2 * i + first) + k; }));
-    };
-    const auto [lower, higher] = Interleave(load(0), load(1));
-    c[k] = lower, c[k + 1] = higher;
-  }
-  return c;
+std::array<Doubles, 2> Coefficients(double, Row row, int first) {
+  const auto load = [&](int j) { return LoadParts([&](int i) { return row(2 * i + j) + first; }); };
+  return Interleave(Doubles(load(0)), Doubles(load(1)));
 }
 
 template <class Formula, Form kForm>
@@ -103,18 +96,26 @@ class Rows : public NoPreparation {
   }
 
   template <int kOrder>
-  static V Evaluate(const Scratch& scratch, int block, V x) {
+  static TF_GELU_INLINE V Evaluate(const Scratch& scratch, int block, V x) {
     const char* table = reinterpret_cast<const char*>(row_tables<Real>[int(kForm)].rows[kOrder]);
+    constexpr int kTerms = kRowTerms<Real>, kAtOnce = 16 / sizeof(Real);
     V sums;
 #pragma GCC unroll 4
-    for (int k = 0; k < kRegisters; ++k) {
-      const auto c = Coefficients(Real{}, [&](int i) {
-        return reinterpret_cast<const Real*>(table + Offset(scratch.offsets[block][k], i));
-      });
-      Lanes<Real, 1> sum = c.back();
-#pragma GCC unroll 8
-      for (int i = kRowTerms<Real> - 2; i >= 0; --i) sum = MulAdd(sum, scratch.t[block].r[k], c[i]);
-      sums.r[k] = sum.r[0];
+    for (int first = kTerms - kAtOnce; first >= 0; first -= kAtOnce) {
+#pragma GCC unroll 4
+      for (int k = 0; k < kRegisters; ++k) {
+        const auto row = [&](int i) {
+          return reinterpret_cast<const Real*>(table + Offset(scratch.offsets[block][k], i));
+        };
+        const auto c = Coefficients(Real{}, row, first);
+#pragma GCC unroll 4
+        for (int i = kAtOnce - 1; i >= 0; --i) {
+          using One = Lanes<Real, 1>;
+          sums.r[k] = first + i == kTerms - 1
+                          ? c[i]
+                          : MulAdd(One(sums.r[k]), scratch.t[block].r[k], c[i]).r[0];
+        }
+      }
     }
     if constexpr (kOrder == 0) return ReluPlus(x, sums, -kUnscale<Real>);
     return Reflect(x, sums * kUnscale<Real>);

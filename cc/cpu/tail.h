@@ -76,7 +76,7 @@ class WithTail : public Core {
   };
 
   template <int kOrder>
-  void Prepare(Scratch& scratch, int block, V x) {
+  TF_GELU_INLINE void Prepare(Scratch& scratch, int block, V x) {
     Core::template Prepare<kOrder>(scratch, block, x);
     // Where the tail is common, every block is queued, since this test would often be mispredicted.
     if (sizes_[kOrder] < 4) {
@@ -101,7 +101,7 @@ class WithTail : public Core {
   }
 
   template <int kOrder>
-  V Evaluate(const Scratch& scratch, int block, V x) {
+  TF_GELU_INLINE V Evaluate(const Scratch& scratch, int block, V x) {
     V y = Core::template Evaluate<kOrder>(scratch, block, x);
     if (__builtin_expect((queued_blocks_[kOrder] >> block & 1) == 0, true)) return y;
 #pragma GCC unroll 4

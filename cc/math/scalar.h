@@ -12,7 +12,7 @@
 #ifdef __CUDACC__
 #define TF_GELU_INLINE __host__ __device__ __forceinline__
 #elif defined(__clang__)
-#define TF_GELU_INLINE inline __attribute__((always_inline))
+#define TF_GELU_INLINE inline __attribute__((always_inline))  // its `flatten` goes one call deep
 #else
 #define TF_GELU_INLINE inline  // GCC's `flatten`, which the loops use, stops at an always_inline
 #endif

@@ -15,6 +15,7 @@ from tf_gelu._runtime.internals import (
     execute_eagerly,
     is_keras_symbol,
     keep_weak_type,
+    thread_state,
 )
 from tf_gelu._runtime.kernels import EagerRoute, eager_route, listeners
 
@@ -59,15 +60,16 @@ def _floating(x: Any, name: str, like: tf.Tensor | None = None) -> tf.Tensor:
 
 def gelu(features: Any, approximate: Any, name: str | None = None) -> tf.Tensor:
     # The usual eager call takes the fewest steps. Any other, and any error, takes the general way.
-    if type(features) is EagerTensor and features.dtype.as_datatype_enum in _TYPE_NUMBERS:
-        eager = context()
-        route = eager.executing_eagerly() and eager_route(eager.device_name)
-        if route is EagerRoute.KERNEL and not listeners:
-            try:
+    # The op checks the type, since merely reading it here would make a small call a third slower.
+    if type(features) is EagerTensor and not listeners:
+        try:
+            eager = context()
+            thread = thread_state(eager)
+            if thread.is_eager and eager_route(thread.device_name) is EagerRoute.KERNEL:
                 form = _FORM_NAMES[approximate]
                 return execute_eagerly(eager, "Gelu", None, features, "approximate", form)
-            except Exception:
-                pass
+        except Exception:
+            pass
     return _gelu_with_dispatch(features, approximate, name)
 
 

@@ -6,6 +6,7 @@ costs only that feature.
 
 import contextlib
 import functools
+import operator
 import os
 import pkgutil
 from collections.abc import Callable, Iterator
@@ -47,9 +48,10 @@ op_schema = _required("python.framework.op_def_registry:get")  # what REGISTER_O
 _gradients = _required("python.framework.ops:gradient_registry._registry")
 _in_xla_context = _required("python.ops.control_flow_util:GraphOrParentsInXlaContext")
 
-# A few microseconds of an eager call. The second is what the generated wrappers call.
+# A few microseconds of an eager call. The last two are what the generated wrappers use.
 EagerTensor = _optional("python.framework.ops:EagerTensor")
 execute_eagerly = _optional("python.pywrap_tfe:TFE_Py_FastPathExecute")
+thread_state = operator.attrgetter("_thread_local_data")  # of the context
 # Faster tracing.
 skip_autograph = _optional("python.autograph.impl.api:autograph_artifact", _unchanged)
 # Ragged tensors and extension types.
