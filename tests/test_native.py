@@ -86,9 +86,10 @@ def test_all_lengths_and_alignments_under_sanitizers(tmp_path, cuda):
     assert ("cuda-on-host" in output.stdout) == bool(cuda)
 
 
+@pytest.mark.skipif(not shutil.which("clang++"), reason="needs Clang")
 def test_clang_leaves_no_call_in_a_loop():
     """A call passes its vectors through memory, which makes the loop take half as long again."""
-    clang = compiler.Compiler([need(shutil.which("clang++"), "Clang")])
+    clang = compiler.Compiler(["clang++"])
     widest = [command for command in clang.cpu_commands() if command[-1].endswith("loops.cc")][-1]
     symbols = subprocess.check_output(["nm", "-C", compiler.compile_object(widest)], text=True)
     functions = re.findall(r" [tTW] (.*)", symbols)
