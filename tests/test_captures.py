@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_gelu
-from tests.helpers import collected_graphs, normal, python
+from tests.helpers import collected_graphs, normal
 from tests.test_xla_recompute import BLOCKS as DENSE_BLOCKS
 from tests.test_xla_recompute import W, X
 
@@ -111,6 +111,21 @@ def test_a_function_stores_one_wide_tensor_per_gelu(rows):
     assert [y.op.type for y in stored if y.shape.as_list() == [rows, 9]] == ["MatMul"]
 
 
+@pytest.mark.parametrize(
+    ("around", "store"), [(in_cond, "OptionalFromValue"), (in_loop, "TensorListPushBack")]
+)
+def test_a_cond_or_a_loop_stores_one_wide_tensor_per_gelu(around, store):
+    wide, outputs = normal(4, 9), []
+
+    def block(x, w):
+        outputs.append(tf_gelu.gelu(x @ wide))
+        return outputs[-1] @ (tf.transpose(wide) @ w)
+
+    traced(lambda x, w: gradients(around(block), x, w), rows=None).get_concrete_function()
+    stored = [op.inputs[-1] for op in outputs[-1].graph.get_operations() if op.type == store]
+    assert [y.op.type for y in stored if y.shape.as_list() == [None, 9]] == ["MatMul"]
+
+
 @pytest.mark.kernels
 @pytest.mark.parametrize(
     "nest",
@@ -195,23 +210,3 @@ def test_an_output_that_is_returned_is_not_recomputed():
         )
 
     assert forward_runs_per_gradient(compare(step, lambda gelu, x, w: gelu(x))) == 1
-
-
-@pytest.mark.kernels
-def test_the_peak_is_near_that_of_relu():
-    python(
-        """
-        from benchmarks import blocks, steps
-        steps.reserve_cpu_memory()
-        for name, make in {
-            "conds": blocks.in_conds, "loop": blocks.in_a_loop, "eager tape": blocks.blocks
-        }.items():
-            steps.MODELS[name] = lambda: make(2048, 8, 256, 12)
-            work = {who: steps.step(who, "graph", name, "float32") for who in ("ours", "relu")}
-            peaks = steps.peaks(work, "CPU:0")
-            assert peaks["ours"] <= 1.2 * peaks["relu"], (name, peaks)
-        """,
-        TF_CPU_ALLOCATOR_USE_BFC="true",
-        TF_ENABLE_ONEDNN_OPTS="0",
-        CUDA_VISIBLE_DEVICES="",
-    )

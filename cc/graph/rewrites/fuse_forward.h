@@ -12,12 +12,13 @@
 namespace tf_gelu::graph {
 
 struct FuseForward {
-  Node *forward, *gradient;
+  const Edge* wait;  // from the gradient to the forward op
 
-  static bool Considers(const Node* node) { return IsOurs(node) && AwaitedGradient(node); }
+  static bool Considers(const Node* node) { return IsOurs(node) && WaitForGradient(node); }
 
   static absl::StatusOr<FuseForward> Match(Facts&, Node* forward) {
-    Node* gradient = AwaitedGradient(forward);
+    const Edge* wait = WaitForGradient(forward);
+    const Node* gradient = wait->src();
     // Where the product has taken the bias, fuse_bias.h gives the gradient one of zeros.
     const bool same_function =
         gradient->type_string() == forward->type_string() + "Grad" ||
@@ -25,22 +26,29 @@ struct FuseForward {
     if (!same_function || FormOf(gradient) != FormOf(forward)) {
       return Refuse("the gradient that it waits for is that of another function");
     }
-    return FuseForward{forward, gradient};
+    return FuseForward{wait};
   }
 
   void Apply(Graph* graph, Facts&) const {
+    Node *gradient = wait->src(), *forward = wait->dst();
     const std::string both = AndForward(gradient->type_string());
     Node* op = AddOp(graph, both, FormOf(gradient), Inputs(gradient), gradient);
     CopyControlInputs(graph, {gradient}, op);
-    for (int i = 0; i < gradient->num_outputs(); ++i) MoveUses(graph, {gradient, i}, {op, i});
+    // TensorFlow starts nodes in the order in which they become ready. With this detour the readers
+    // of y start first, and free it before the backward pass allocates the next gradient.
+    for (int i = 0; i < gradient->num_outputs(); ++i) {
+      NodeBuilder detour(NameAfter(graph, gradient), "Identity");
+      MoveUses(graph, {gradient, i}, {AddNode(graph, detour.ControlInput(op), {{op, i}}, op)});
+    }
+    graph->RemoveEdge(wait);
     RemoveInFavorOf(graph, gradient, op);
     Bypass(graph, forward, {{op, op->num_outputs() - 1}});
   }
 
  private:
-  static Node* AwaitedGradient(const Node* node) {
+  static const Edge* WaitForGradient(const Node* node) {
     for (const Edge* edge : node->in_edges()) {
-      if (edge->IsControlEdge() && SharesOperands(edge->src(), node)) return edge->src();
+      if (edge->IsControlEdge() && SharesOperands(edge->src(), node)) return edge;
     }
     return nullptr;
   }
