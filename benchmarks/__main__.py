@@ -7,7 +7,7 @@ import itertools
 from tqdm import tqdm
 
 from benchmarks import results
-from benchmarks.suites import GPU_SUITES, ISAS, OPTIONAL_SUITES, SUITES, Suite
+from benchmarks.suites import GPU_SUITES, ISA, OPTIONAL_SUITES, SUITES, Suite
 from benchmarks.timing import Workers
 from verify.machine import describe_gpu, describe_machine
 
@@ -15,8 +15,8 @@ from verify.machine import describe_gpu, describe_machine
 def run(name: str, suite: Suite) -> list[results.Row]:
     rows = []
     cells = tqdm(suite.cells, desc=name)
-    for (isa, threads), group in itertools.groupby(cells, lambda c: (c["isa"], c["threads"])):
-        with contextlib.closing(Workers(threads, capped=isa != ISAS[0])) as workers:
+    for threads, group in itertools.groupby(cells, lambda cell: cell["threads"]):
+        with contextlib.closing(Workers(threads)) as workers:
             for cell in group:
                 arguments = {k: value for k, value in cell.items() if k not in ("isa", "threads")}
                 rows.append(cell | suite.measure(workers, arguments))
@@ -32,7 +32,8 @@ def main() -> None:
         parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(known)}")
     for name in names:
         machine = describe_gpu() if name in GPU_SUITES else describe_machine()
-        results.store(name, machine, run(name, known[name]))
+        key = f"{name} on {ISA}" if name == "kernels" else name  # each keeps its own machine's
+        results.store(key, machine, run(name, known[name]))
     print(f"Stored in {results.PATH}. `python -m benchmarks.report` puts them into the docs.")
 
 

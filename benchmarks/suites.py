@@ -20,10 +20,7 @@ SIZES = [1 << 17, 3 << 18, 3 << 20, 1 << 25]
 SIZE = SIZES[2]
 TYPES = ["float32", "float64", "float16", "bfloat16"]
 ALL_THREADS = len(os.sched_getaffinity(0))
-# The machine's own instruction set comes first. On AVX-512, a second run keeps everyone to AVX2.
-ISAS = (
-    ["AVX-512", "AVX2"] if has_avx512() else ["AVX2" if platform.machine() == "x86_64" else "NEON"]
-)
+ISA = "AVX-512" if has_avx512() else "AVX2" if platform.machine() == "x86_64" else "NEON"
 
 
 class Suite(NamedTuple):
@@ -32,15 +29,13 @@ class Suite(NamedTuple):
 
 
 def cells(**choices: list[Any]) -> list[Cell]:
-    usual: dict[str, list[Any]] = {"isa": ISAS[:1], "threads": [1]}
+    usual: dict[str, list[Any]] = {"isa": [ISA], "threads": [1]}
     choices = usual | choices
     return [dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values())]
 
 
 def kernel_cells(**choices: list[Any]) -> list[Cell]:
     usual: dict[str, list[Any]] = {
-        "isa": ISAS,
-        "threads": [1],
         "inputs": ["normal"],
         "size": [SIZE],
     }
@@ -82,22 +77,27 @@ def measure_entry_point(workers: Workers, cell: Cell) -> dict[str, Any]:
     return workers.time(in_process("onednn", "kernels.entry_point", **names), cell, rounds=15)
 
 
+def in_a_new_process(contender: Contender, cell: Cell) -> Any:
+    """For a figure that earlier cells would change, by what they have compiled or allocated."""
+    with contextlib.closing(Workers(ALL_THREADS)) as fresh:
+        return fresh.evaluate(contender, cell)
+
+
 def measure_step(workers: Workers, cell: Cell, how: str = "graph") -> dict[str, Any]:
     timed = {who: (who, how) for who in CONTENDERS}
     if cell["model"] == "differential equation" and how == "graph":
         timed["xla"] = STOCK["xla"]
     return {
         **workers.time(in_process("onednn", "steps.step", **timed), cell, rounds=11),
-        "bytes": workers.evaluate(Contender("memory", "steps.peak_bytes", (how,)), cell),
+        "bytes": in_a_new_process(Contender("memory", "steps.peak_bytes", (how,)), cell),
     }
 
 
 def measure_xla_step(workers: Workers, cell: Cell) -> dict[str, Any]:
     first = {}
     for who in "ours", "stock":
-        with contextlib.closing(Workers(workers.threads, workers.capped)) as fresh:
-            contender = Contender("onednn", "steps.first_step_seconds", (who, "xla"))
-            first[who] = round(fresh.evaluate(contender, cell), 2)
+        contender = Contender("onednn", "steps.first_step_seconds", (who, "xla"))
+        first[who] = round(in_a_new_process(contender, cell), 2)
     return measure_step(workers, cell, "xla") | {"first": first}
 
 
@@ -149,8 +149,13 @@ def step_cells(*models: str, policies: tuple[str, ...] = ("float32",)) -> list[C
 
 
 BOTH = ("float32", "mixed_bfloat16")
+VARIANTS = step_cells(
+    "5 gated blocks with dropout",
+    *(f"5 blocks with {x}" for x in ("dropout", "layer norm", "batch norm", "response norm")),
+    *(f"7 blocks {x}" for x in ("in conds", "in a loop", "under an eager tape")),
+)
 CONSUMERS = ["TensorFlow", "TensorFlow, fine-tuning", "TFLite", "OpenVINO", "ONNX Runtime"]
-FUSED_CELL: dict[str, list[Any]] = {"isa": ISAS, "dtype": ["float32", "bfloat16"], "size": [SIZE]}
+FUSED_CELL: dict[str, list[Any]] = {"dtype": ["float32", "bfloat16"], "size": [SIZE]}
 SUITES = {
     "kernels": Suite(
         kernel_cells(threads=[1, ALL_THREADS], size=SIZES) + kernel_cells(form=["quick"]),
@@ -184,12 +189,9 @@ SUITES = {
         + step_cells("Dense(512), inference", "differential equation"),
         measure_step,
     ),
-    "dropout": Suite(
-        step_cells("5 blocks with dropout", "5 gated blocks with dropout"), measure_step
-    ),
-    "xla": Suite(
-        kernel_cells(isa=ISAS[:1], form=FORMS), lambda workers, cell: workers.time(XLA, cell, 9)
-    ),
+    "variants": Suite(VARIANTS, measure_step),
+    "xla variants": Suite(VARIANTS, lambda workers, cell: measure_step(workers, cell, "xla")),
+    "xla": Suite(kernel_cells(form=FORMS), lambda workers, cell: workers.time(XLA, cell, 9)),
     "xla steps": Suite(
         step_cells("12 narrow blocks", "6 BERT-wide blocks", "4 gated blocks", policies=BOTH),
         measure_xla_step,

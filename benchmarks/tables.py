@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks import results
 from benchmarks.results import Row
-from benchmarks.suites import SIZE
+from benchmarks.suites import SIZE, TYPES
 from benchmarks.timing import CONTENDERS
 from verify import sweep
 
@@ -29,8 +29,13 @@ PEERS = ["stock", "xla", "torch", "onnxruntime"]
 Columns = dict[str, Callable[[Row], str]]
 
 
+def runs(suite: str) -> list[dict[str, Any]]:
+    """What is stored of a suite: one run, or one on each instruction set."""
+    return [run for key, run in results.load().items() if key.partition(" on ")[0] == suite]
+
+
 def rows(suite: str, **wanted: Any) -> list[Row]:
-    return [row for row in results.load()[suite]["rows"] if wanted.items() <= row.items()]
+    return [row for run in runs(suite) for row in run["rows"] if wanted.items() <= row.items()]
 
 
 def markdown(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
@@ -99,18 +104,28 @@ def gains() -> str:
         for isa in distinct("kernels", "isa")
         for size in distinct("kernels", "size")
     }
-    return table(rows("kernels", threads=1), ["dtype", "form"], columns)
+    chosen = rows("kernels", threads=1)
+    chosen.sort(key=lambda row: (TYPES.index(row["dtype"]), list(FORMS).index(row["form"])))
+    return table(chosen, ["dtype", "form"], columns)
 
 
 def headline() -> str:
     columns: Columns = {
         "`tf.nn.gelu`": lambda row: rounded_down(gain(row, ["stock"], "ours_graph")) + "×",
         "the fastest peer": lambda row: rounded_down(gain(row)) + "×",
+        "sat out": lambda row: (
+            ", ".join(NAMES[peer] for peer in PEERS if peer not in row["seconds"]) or "none"
+        ),
     }
     chosen = [
         r for r in rows("kernels", threads=1, size=SIZE, dtype="float32") if r["form"] != "quick"
     ]
     return table(chosen, ["isa", "form"], columns).replace("| isa |", "| speed-up on |")
+
+
+def ratios(row: Row, other: str) -> str:
+    """Our time and our memory, over those of another contender."""
+    return ", ".join(f"{row[key]['ours'] / row[key][other]:.2f}×" for key in ("seconds", "bytes"))
 
 
 def steps(chosen: list[Row], keys: list[str], more: Columns) -> str:
@@ -120,14 +135,24 @@ def steps(chosen: list[Row], keys: list[str], more: Columns) -> str:
         )
 
     columns = {NAMES[name]: cell(name) for name in CONTENDERS}
-    columns["tf_gelu over ReLU"] = lambda row: ", ".join(
-        f"{row[key]['ours'] / row[key]['relu']:.2f}×" for key in ("seconds", "bytes")
-    )
+    columns["tf_gelu over ReLU"] = lambda row: ratios(row, "relu")
     return table(chosen, keys, columns | more)
 
 
 def cpu_steps() -> list[Row]:
     return [row for suite in ("steps", "hub", "pretrained") for row in rows(suite)]
+
+
+def variants() -> str:
+    def over(who: str, suite: str) -> Callable[[Row], str]:
+        return lambda row: ratios(rows(suite, model=row["model"])[0], who)
+
+    columns = {
+        f"over {NAMES[who]}{how}": over(who, suite)
+        for suite, how in (("variants", ""), ("xla variants", ", under XLA"))
+        for who in ("relu", "stock")
+    }
+    return table(rows("variants"), ["model"], columns)
 
 
 def described_gpu() -> str:
@@ -161,8 +186,10 @@ def accuracy() -> str:
 
 
 def machine(name: str) -> str:
-    suite = results.load()[name]
-    return f"{suite['machine']}; {', '.join(f'{k} {v}' for k, v in suite['versions'].items())}.\n"
+    return "".join(
+        f"- {run['machine']}; {', '.join(f'{k} {v}' for k, v in run['versions'].items())}.\n"
+        for run in runs(name)
+    )
 
 
 def ratio(heading: str, over: Sequence[str], ours: str = "ours") -> Columns:
@@ -174,7 +201,10 @@ TABLES: dict[str, Callable[[], str]] = {
     "accuracy": accuracy,
     "headline": headline,
     "gains": gains,
+    "steps machine": lambda: machine("steps"),
     "xla machine": lambda: machine("xla"),
+    "exports machine": lambda: machine("exports"),
+    "variants": variants,
     "xla": lambda: table(
         rows("xla"),
         ["dtype", "form"],

@@ -33,12 +33,6 @@ PROCESSES = {
 }
 CONTENDERS = ("ours", "stock", "relu")  # of a training step
 BURST = 10
-AVX2_ONLY = {
-    "TF_GELU_ISA": "avx2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
-}
 
 
 class Contender(NamedTuple):
@@ -113,10 +107,10 @@ def _round(name: str) -> float:
 
 
 class Workers:
-    """Processes that share the same `threads` cores, and are kept to AVX2 if `capped`."""
+    """Processes that share the same `threads` cores."""
 
-    def __init__(self, threads: int, capped: bool) -> None:
-        self.threads, self.capped = threads, capped
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
         self._pools: dict[str, concurrent.futures.Executor] = {}
 
     def _in(self, process: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -125,7 +119,7 @@ class Workers:
             self._pools[process] = concurrent.futures.ProcessPoolExecutor(
                 1, spawn, _confine, (self.threads,)
             )
-        environment = ENVIRONMENT | PROCESSES[process] | (AVX2_ONLY if self.capped else {})
+        environment = ENVIRONMENT | PROCESSES[process]
         environment |= dict.fromkeys(
             ["TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"], str(self.threads)
         )
@@ -135,8 +129,6 @@ class Workers:
             return self._pools[process].submit(function, *arguments).result()
 
     def can_run(self, contender: Contender) -> bool:
-        if contender.process == "onnxruntime" and self.capped:  # it cannot be kept to AVX2
-            return False
         optional = contender.process in ("torch", "onnxruntime")
         return not optional or bool(importlib.util.find_spec(contender.process))
 
