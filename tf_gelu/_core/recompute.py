@@ -71,8 +71,8 @@ def under_xla(
 def delay_copy(y: Tensor, gradient: Tensor) -> None:
     """If the backward graph has a copy of y, makes that run as late as it can."""
     if (copy := copies.get({}).get(y.op)) is not None:
-        _, readers = cheap_ops_after(copy, _is_cheap)  # all of them, since all will wait
-        start = _start(copy, readers, gradient)
+        _, readers = cheap_ops_after(copy, _is_cheap)
+        start = _start(copy, readers + successors(copy.op), gradient)  # all of these will wait
         if not isinstance(start, str):
             add_control_input(copy.op, start.op)
 
@@ -147,7 +147,7 @@ def _is_copy(y: Tensor) -> bool:
 
 
 def _layer_leads_to(op: Operation, y: Tensor) -> bool:
-    """Whether one lies after y on the latest path to `op`. Otherwise y is not away for long."""
+    """Whether a product lies between y and `op`. Otherwise y would be freed only briefly."""
     while position(op) > position(y.op) and op.inputs:
         if op.type in PRODUCTS:
             return True

@@ -141,8 +141,7 @@ struct Recompute {
     return {last->src(), last->src_output()};
   }
 
-  // Whether one lies on the longest path to `node`, after y. Otherwise y would not be away for
-  // long.
+  // Whether a layer lies between y and `node`. Otherwise y would be freed only briefly.
   bool LayerLeadsTo(const Node* node, const Depths& depths) const {
     while (depths.Of(node) > depths.Of(forward) && !node->IsControlFlow()) {
       if (IsLayer(node)) return true;
