@@ -140,7 +140,10 @@ def fake_distribution(folder, name, version, package="tensorflow"):
     (folder / package / "__init__.py").touch()
 
 
-def start_python(code, *arguments, first="", cwd=ROOT, **environment):
+def start_python(code, *arguments, first="", needs=(), cwd=ROOT, **environment):
+    """TensorFlow imports some packages if it finds them, which makes its start much slower."""
+    hidden = sorted({"cv2", "jax", "matplotlib", "pandas", "sklearn"} - set(needs))
+    first = f"import sys; sys.modules.update(dict.fromkeys({hidden}))\n{first}"
     command = [sys.executable, "-c", f"{first}\n{textwrap.dedent(code)}", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **pipes)

@@ -36,7 +36,8 @@ def test_training(policy, has_kernels):
     data = normal(256, 4, scale=1)
     with tf_gelu.count_kernels() as counts:
         losses = model.fit(data, abs(data), epochs=12, verbose=0).history["loss"]
-    assert len(counts) == 4 * has_kernels
+    expected = {"Gelu", "GeluGrad", "Geglu", "GegluGrad"} if has_kernels else set()
+    assert {op.removeprefix("Bias") for op in counts} == expected
     assert losses[-1] < losses[0] / 5
 
 

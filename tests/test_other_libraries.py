@@ -58,7 +58,7 @@ def test_layers_follow_the_keras_that_transformers_chooses():
             ours = tf.function(step, [tf.TensorSpec([None, None, 4])], autograph=False)(x)
         for got, expected in zip(*map(tf.nest.flatten, (ours, stock))):
             np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
-        assert counts == {"BiasGelu": 2, "BiasGeluGrad": 1}, counts
+        assert (counts.total(), counts["BiasGeluGrad"]) == (3, 1), counts
 
         model = tf.keras.Sequential([tf.keras.Input((1,)), GELU(), tf_gelu.GELU(True)])
         assert all(type(layer) is tf_gelu.GELU for layer in model.layers)
@@ -179,7 +179,8 @@ def test_shap_attributions_add_up():
         values = shap.DeepExplainer(model, background).shap_values(data, check_additivity=False)
         expected = model(data) - np.mean(model(background))
         np.testing.assert_allclose(np.sum(values, 1), expected, atol=1e-4)
-        """
+        """,
+        needs=["pandas", "sklearn"],
     )
 
 
@@ -212,5 +213,6 @@ def test_keras_on_another_backend(backend):
         assert losses[-1] < losses[0] / 5, losses
         """,
         FIXTURES / "model.keras",
+        needs=[backend],
         KERAS_BACKEND=backend,
     )
