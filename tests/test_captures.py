@@ -102,6 +102,14 @@ def test_a_function_in_a_loop_under_xla():
     compare(step, lambda gelu, x, w: tf.reshape(gelu(x), [3, 2, 4]) @ w)
 
 
+def test_a_loop_that_is_compiled_after_it_was_traced():
+    def step(block):
+        concrete = traced(lambda x, w: gradients(in_loop(block), x, w)).get_concrete_function()
+        return traced(lambda x, w: concrete(x, w), jit_compile=True)(X, W)
+
+    compare(step, lambda gelu, x, w: tf.reshape(gelu(x), [tf.shape(x)[0] // 2, 2, 4]) @ w)
+
+
 @pytest.mark.parametrize("rows", [6, None])
 def test_a_function_stores_one_wide_tensor_per_gelu(rows):
     wide = normal(4, 9)

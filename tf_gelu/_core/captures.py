@@ -41,9 +41,14 @@ def _recomputable(forward: Graph) -> dict[Operation, tag.Tag | None]:
 
 
 def _is_cheap(op: Operation) -> bool:
-    """XLA must know shapes and axes when it compiles, and cannot know those that are stored."""
+    """XLA cannot know a shape or an axis that was stored, and may compile any graph later.
+
+    It is safe to store one only where TensorFlow's own gradient of the op does so too.
+    """
+    if op.type not in recompute.CHEAP:
+        return False
     known = all(x.op.type == "Const" for x in op.inputs if x.dtype.is_integer)
-    return op.type in recompute.CHEAP and (known or not internals.tracing_for_xla())
+    return known or not (op.inputs[0].shape.is_fully_defined() or internals.tracing_for_xla())
 
 
 def _has_its_own_way(op: Operation) -> bool:
