@@ -291,6 +291,12 @@ def test_a_view_that_only_the_backward_pass_reads_is_computed_once():
     assert (ops["Gelu"], ops["Reshape"]) == (2, 1)
 
 
+def test_an_output_that_its_own_gradient_needs_is_recomputed_before_that():
+    weights = normal(4, 4)
+    step = step_of(lambda x: tf.sin(tf_gelu.gelu(x)) @ weights, weights)
+    check(step, normal(3, 4), {"Gelu": 2, "GeluGrad": 1})
+
+
 def test_nothing_is_recomputed_where_it_would_free_nothing():
     weights, once = normal(4, 4), {"Gelu": 1, "GeluGrad": 1}
     check(step_of(lambda x: tf_gelu.gelu(x) @ weights), normal(3, 4), once)  # a frozen layer
@@ -317,15 +323,17 @@ def test_two_updates_in_a_row_make_no_cycle():
 
 @pytest.mark.parametrize("grappler", ["no grappler"], indirect=True)
 def test_a_dead_gradient_does_not_kill_the_weight_gradient(grappler):
-    def step(x):
+    def step(x, may_die=True):
         y, dy = tf_gelu.gelu(x), x
         for _ in range(6):
             dy = tf.cos(dy)
         dead, _ = tf.raw_ops.Switch(data=dy, pred=tf.reduce_sum(x * x) > 0)
-        dx = tf_gelu.raw_ops.GeluGrad(gradients=dead, features=x)
+        dx = tf_gelu.raw_ops.GeluGrad(gradients=dead if may_die else dy, features=x)
         return tf.raw_ops.Merge(inputs=[dx, y @ tf.sin(x)])[0], y @ dy
 
     x = normal(3, 3)
+    assert op_types(rewritten(tf.function(step), x, False))["Gelu"] == 2
+    assert op_types(rewritten(tf.function(step), x))["Gelu"] == 1
     expected = tf_gelu.gelu(x) @ tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(tf.cos(x))))))
     np.testing.assert_allclose(tf.function(step)(x)[1], expected, rtol=1e-5)
 

@@ -82,6 +82,13 @@ def test_nothing_is_recomputed_where_it_would_free_nothing(block):
     assert len(forward_tags(step)) == 1
 
 
+def test_an_output_that_the_upstream_gradient_needs():
+    def block(gelu, x, w):
+        return tf.sin(y := gelu(x)) + y @ w
+
+    assert_as_stock(lambda gelu, x, w: gradients(block, gelu, x, w + 0), X, W)
+
+
 def test_a_weight_gradient_does_not_wait_for_state_that_comes_after_it():
     def step(gelu, x, w):
         y = gelu(x)
