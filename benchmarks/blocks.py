@@ -74,11 +74,11 @@ class Loop(keras.layers.Layer):  # type: ignore[name-defined]
         return tf.nest.flatten(loop)[0]
 
 
-def in_conds(rows: int, width: int, hidden: int, count: int, **options: Any) -> Model:
-    models = [blocks(rows, width, hidden, 1, **options) for _ in range(count)]
+def in_conds(rows: int, width: int, hidden: int, count: int) -> Model:
+    models = [blocks(rows, width, hidden, 1) for _ in range(count)]
     return Branches([block for block, _ in models]), models[0][1]
 
 
-def in_a_loop(rows: int, width: int, hidden: int, count: int, **options: Any) -> Model:
-    block, x = blocks(rows, width, hidden, 1, **options)
+def in_a_loop(rows: int, width: int, hidden: int, count: int) -> Model:
+    block, x = blocks(rows, width, hidden, 1)
     return Loop(block, count), x

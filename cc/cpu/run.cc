@@ -41,11 +41,10 @@ struct Grid {
 
 // Runs the forward op and the gradient by turns, on pieces that stay in the cache. So memory is
 // read once, and each result has the bits that its own op would give it.
-void LoopWithForward(const Call& call, Loop* loop) {
+void LoopWithForward(const Call& call, Op forward, Loop* loop) {
   constexpr int64_t kPiece = 4096;
   alignas(64) char results[kPiece * sizeof(double)];  // either op may write over the other's input
   const Signature& op = call.signature();
-  const Op forward = ForwardOf(call.op);
   for (int64_t begin = 0; begin < call.count; begin += kPiece) {
     Call piece = call.Slice(begin, std::min(kPiece, call.count - begin));
     if (op.bias) piece.in[op.inputs] += begin * call.element_bytes();
@@ -64,6 +63,7 @@ void RunTask(const Call& call, const Grid& grid, Loop* loop, int64_t task) {
   const int64_t band_size = grid.rows_per_band * grid.width;
   const int64_t end = std::min(call.count, (band + 1) * band_size);
 
+  const Op forward = call.forward ? ForwardOf(call.op) : call.op;
   Call segment = call;
   if (op.bias) segment.in[op.inputs] += offset * call.element_bytes();
   if (call.sums_bias()) {
@@ -72,7 +72,7 @@ void RunTask(const Call& call, const Grid& grid, Loop* loop, int64_t task) {
   }
   for (int64_t begin = band * band_size + offset; begin < end; begin += grid.width) {
     const Call row = segment.Slice(begin, std::min(size, end - begin));
-    call.forward ? LoopWithForward(row, loop) : loop(row);
+    call.forward ? LoopWithForward(row, forward, loop) : loop(row);
   }
 }
 
