@@ -14,6 +14,9 @@ namespace {
 constexpr int64_t kTaskSize = 1 << 15;
 constexpr int64_t kSmallCall = 1 << 17;  // less work than it takes to wake another thread
 constexpr int64_t kMinWidth = 2048;
+// With wider rows, the arrays that stream by push a row's float64 sums out of the first-level
+// cache.
+constexpr int64_t kMinWidthWithSums = 768;
 constexpr int64_t kLargestBlock = 64;  // of any method
 constexpr int64_t kMinRowsPerBand = 32;
 constexpr int64_t kMaxBands = 256;
@@ -30,7 +33,8 @@ struct Grid {
       // A row of whole blocks is faster, since it leaves no remainder to pad.
       const int64_t whole_blocks = std::lcm(call.columns, kLargestBlock);
       const int64_t unit = whole_blocks <= kMinWidth ? whole_blocks : call.columns;
-      width = std::min(width, unit * CeilDivide(kMinWidth, unit));
+      const int64_t least = call.signature().bias_gradient ? kMinWidthWithSums : kMinWidth;
+      width = std::min(width, unit * CeilDivide(least, unit));
     }
     const int64_t rows = CeilDivide(call.count, width);
     rows_per_band = std::max(kMinRowsPerBand, CeilDivide(rows, kMaxBands));
