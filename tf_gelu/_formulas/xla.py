@@ -32,12 +32,12 @@ class XlaForm:
         a = self._clamped_abs(x)
         if isinstance(self.form, Logistic):
             tail = a / (2.0**-self._scale + self._odds(self.form, a, short=self._sixteen_bits))
+        elif self._sixteen_bits:
+            tail = a * self._short_normal_tail(a)
         else:
-            tail = self._normal_tail(a, times=a)
+            tail = (a * self._gaussian(a)) * _tail_over_gaussian(a)
         # The Neg keeps Grappler from moving the last factor onto `a`, where it would underflow.
         y = tf.maximum(x, 0) + -tail * 2.0**-self._scale
-        if self._sixteen_bits:
-            return y
         # This Select changes no result. Without it, if a sum follows, XLA on a CPU hands both the
         # sum and the arithmetic to a library, and fills a whole tensor for each coefficient.
         return tf.where(x < -self.form.limit(x), tf.zeros([], x.dtype), y)
@@ -50,7 +50,9 @@ class XlaForm:
             tail = 1 / (2.0**-self._scale + self._odds(self.form, a))
             density = (self.form.argument(a)[1] * tail) * (1 - tail * 2.0**-self._scale)
         else:
-            tail, density = self._normal_tail(a, times=1.0), self._gaussian(a) * INVERSE_SQRT_2_PI
+            gaussian, short = self._gaussian(a), self._sixteen_bits
+            tail = self._short_normal_tail(a) if short else gaussian * _tail_over_gaussian(a)
+            density = gaussian * INVERSE_SQRT_2_PI
         on_the_left = (tail - a * density) * 2.0**-self._scale
         # Two derivatives of the quick form lie 1e-7 below a rounding boundary of float16. This
         # keeps them there on a GPU, whose division errs by up to 2 ULP.
@@ -69,14 +71,16 @@ class XlaForm:
     def _gaussian(self, a: Tensor) -> Tensor:
         return _exp2(a * a * (-LOG2_E / 2), self._scale)
 
-    def _normal_tail(self, a: Tensor, times: Tensor | float) -> Tensor:
-        """`times` Phi(-a), scaled up."""
-        if self._sixteen_bits:
-            return times * _exp2(a * _polynomial(LOG_TAIL, a), self._scale - 1)
-        center, *coefficients = MILLS_RATIO[a.dtype.name]
-        v = 4 / (a + 4)
-        ratio = v * (0.5 + (1 - v) * _polynomial(coefficients, (1 - center) - v))
-        return (times * self._gaussian(a)) * ratio
+    def _short_normal_tail(self, a: Tensor) -> Tensor:
+        """Phi(-a), scaled up, and accurate enough for 16 bits."""
+        return _exp2(a * _polynomial(LOG_TAIL, a), self._scale - 1)
+
+
+def _tail_over_gaussian(a: Tensor) -> Tensor:
+    """Phi(-a) / exp(-a^2 / 2), which is the Mills ratio over sqrt(2 pi)."""
+    center, *coefficients = MILLS_RATIO[a.dtype.name]
+    v = 4 / (a + 4)
+    return v * (0.5 + (1 - v) * _polynomial(coefficients, (1 - center) - v))
 
 
 def _exp2(x: Tensor, shift: int, short: bool = False) -> Tensor:
@@ -99,5 +103,6 @@ def _exp2(x: Tensor, shift: int, short: bool = False) -> Tensor:
 def _polynomial(coefficients: list[float], t: Tensor) -> Tensor:
     """Lowest power first. A long one is split into even and odd powers, which run in parallel."""
     if len(coefficients) > 8:
-        return _polynomial(coefficients[::2], t * t) + t * _polynomial(coefficients[1::2], t * t)
+        square = t * t
+        return _polynomial(coefficients[::2], square) + t * _polynomial(coefficients[1::2], square)
     return functools.reduce(lambda total, c: total * t + c, reversed(coefficients))
