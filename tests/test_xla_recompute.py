@@ -286,6 +286,25 @@ def test_a_split_projection_recomputes_only_what_its_gate_reads(gated):
     assert row.freed_bytes == (X.numpy().nbytes if gated else None)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_an_op_stands_between_a_16_bit_output_and_its_cast_to_float32(dtype):
+    """XLA would drop the two casts, and store the output at twice the size."""
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            wide = tf.cast(tf_gelu.gelu(x), tf.float32)
+            loss = tf.reduce_sum(normalized(wide) * X)
+        return wide, tape.gradient(loss, x)
+
+    x = tf.cast(X, dtype)
+    graph = compiled(step).get_concrete_function(x).graph
+    (cast,) = (op for op in graph.get_operations() if op.name == "Cast")
+    assert cast.inputs[0].op.type == "Maximum"
+    expected = compiled(tf_gelu.gelu)(x)
+    np.testing.assert_array_equal(tf.cast(compiled(step)(x)[0], dtype), expected)
+
+
 def test_names_decide_nothing():
     def step(gelu, x, w):
         with tf.name_scope("gradients"):

@@ -9,10 +9,11 @@ import tensorflow as tf
 from tensorflow import Operation, Tensor
 
 from tf_gelu._formulas.choose import xla_formulas
-from tf_gelu._recompute.barriers import barrier, ones_after
+from tf_gelu._recompute.barriers import barrier, ones_after, why_no_barriers
 from tf_gelu._recompute.nodes import SHARE_BUFFER, Read, Tagged, is_constant
 from tf_gelu._runtime import internals
 from tf_gelu._runtime.kernels import listeners
+from tf_gelu._runtime.switches import disabled
 
 SCOPE = "recomputed"  # the new nodes have the name of the GELU's tag, and then this
 
@@ -34,6 +35,13 @@ def freed_per_element(late: Sequence[Read], cheap: set[Operation]) -> int:
             tensor = tensor.op.inputs[0]
         buffers.add(tensor.ref())
     return sum(buffer.deref().dtype.size for buffer in buffers)
+
+
+def why_not_at_all() -> str:
+    """The reason why no GELU of this process can be recomputed, if there is one."""
+    if "recompute" in disabled():
+        return "TF_GELU_DISABLE has switched that off"
+    return why_no_barriers()
 
 
 def refuse(gelu: Tagged, why_not: str) -> None:
@@ -66,7 +74,8 @@ def _recompute_for_xla(plan: Plan, gradient: Tagged) -> None:
     shared, separate = (x * tf.cast(one, x.dtype) for one in ones)
     set_x(gradient, shared)  # XLA then computes the derivative and the copy in one loop
     if plan.apart_after is not None:
-        # Steps that the copy shared with the derivative would be materialized in between.
+        # The copy gets its own 1. It runs long before the derivative, so XLA would have to keep
+        # any intermediate result that the two shared in memory.
         for_gate = for_others = _copies(plan, _copy_gelu(plan.gelu, separate))
     else:
         for_gate = for_others = _copies(plan, _copy_gelu(plan.gelu, shared))

@@ -15,7 +15,6 @@ from tf_gelu._recompute.dependencies import Dependencies
 from tf_gelu._recompute.in_place import written_in_place
 from tf_gelu._recompute.nodes import Refusal, Tagged
 from tf_gelu._runtime import internals
-from tf_gelu._runtime.switches import disabled
 
 _rewritten = weakref.WeakSet[Graph]()  # TensorFlow may finish a branch or a loop's body again
 
@@ -36,12 +35,18 @@ def rewrite(graph: Graph, results: Iterable[Tensor], done: Iterable[Operation] =
                     _separate_from_forward_pass(gradient)
                 if gradient.x.dtype.size == 2 and not _is_concatenated(gradient):
                     _store_in_own_type(gradient)
+        for found in nodes.tagged(graph.get_operations()):  # the recomputed copies too
+            if found.for_xla and found.op.name == "Gelu" and found.x.dtype.size == 2:
+                _keep_narrow(found)
 
 
 def _recompute(graph: Graph, results: list[Tensor], ours: list[Tagged]) -> list[Operation]:
     """Applies the rule to each GELU. Returns the gradient tags of those that it holds for."""
     gelus = {found.node: found for found in ours if not found.op.is_gradient}
-    if why_not := _why_not_at_all(graph):
+    why_not = edit.why_not_at_all()
+    if any(node.type in ("Switch", "Enter") for node in graph.get_operations()):
+        why_not = why_not or "its graph has the control flow of TensorFlow 1"
+    if why_not:
         for gelu in gelus.values():
             edit.refuse(gelu, why_not)
         return []
@@ -78,14 +83,6 @@ def _without_extra_loops(plan: edit.Plan) -> edit.Plan:
     raise Refusal("its input is split from a wider tensor, so XLA would need another loop for it")
 
 
-def _why_not_at_all(graph: Graph) -> str:
-    if "recompute" in disabled():
-        return "TF_GELU_DISABLE has switched that off"
-    if any(node.type in ("Switch", "Enter") for node in graph.get_operations()):
-        return "its graph has the control flow of TensorFlow 1"
-    return why_no_barriers()
-
-
 def _separate_from_forward_pass(gradient: Tagged) -> None:
     """Hides from XLA that the GELU and its derivative have the same input.
 
@@ -102,3 +99,16 @@ def _store_in_own_type(gradient: Tagged) -> None:
             stored = barrier(result)
             for reader, index, _ in reads:
                 internals.set_input(reader, index, stored)
+
+
+def _keep_narrow(gelu: Tagged) -> None:
+    """Keeps XLA from storing a 16-bit y as float32, where a normalization casts it to that.
+
+    XLA drops a cast to 16 bits that is followed by a cast back. So a Maximum goes between the two,
+    which changes nothing because no GELU is below -1.
+    """
+    for reader, index, y in nodes.reads(gelu.result):
+        if reader.type == "Cast":
+            with edit.beside(reader):
+                narrow = tf.maximum(y, -1, name=f"{gelu.node.name}/narrow")
+            internals.set_input(reader, index, narrow)

@@ -22,12 +22,10 @@ from tensorflow import Graph, Operation, Tensor
 
 from tf_gelu._formulas.after_layer import LAYERS
 from tf_gelu._recompute import edit, nodes, one_graph
-from tf_gelu._recompute.barriers import why_no_barriers
 from tf_gelu._recompute.in_place import written_in_place
 from tf_gelu._recompute.nodes import Read, Refusal, Tagged
 from tf_gelu._runtime import internals
 from tf_gelu._runtime.internals import Handler
-from tf_gelu._runtime.switches import disabled
 
 _LINEAR_LAYERS = {layer for layer in LAYERS if "BatchNorm" not in layer}
 _locks = weakref.WeakKeyDictionary[Graph, Any]()
@@ -113,9 +111,7 @@ def _results(graph: Graph) -> list[Tensor]:
 
 def _match(gelu: Tagged, written: set[object], taken: set[Operation]) -> list[Read]:
     """The edges from y through the cheap ops to the layer."""
-    if "recompute" in disabled():
-        raise Refusal("TF_GELU_DISABLE has switched that off")
-    if why_not := why_no_barriers():
+    if why_not := edit.why_not_at_all():
         raise Refusal(why_not)
     chain, tensor = list[Read](), gelu.result
     while not chain or chain[-1].reader.type not in _LINEAR_LAYERS:

@@ -72,6 +72,7 @@ CAN_EDIT_GRAPHS = (
 )
 # DTensor's eager calls and compiled steps.
 _dtensor = _optional("dtensor.python.api")
+DTENSOR_DEVICE = "device:CUSTOM"  # it runs only the ops that it has layout rules for
 # The kernels under `tf.vectorized_map`.
 vectorized = _optional("python.ops.parallel_for.pfor:wrap")
 _vectorizers = _optional("python.ops.parallel_for.pfor:_pfor_converter_registry")
@@ -218,7 +219,7 @@ def parts_with_values(variable: tf.Variable) -> list[tf.Variable]:
     if "_values" in attributes:
         return [part for value in attributes["_values"] for part in parts_with_values(value)]
     handle = attributes.get("_handle")
-    is_plain = isinstance(handle, EagerTensor) and "device:CUSTOM" not in handle.device
+    is_plain = isinstance(handle, EagerTensor) and DTENSOR_DEVICE not in handle.device
     return [variable] if is_plain and tf.raw_ops.VarIsInitializedOp(resource=handle) else []
 
 

@@ -15,8 +15,6 @@ from tf_gelu._runtime import internals, library
 # Each `explain()` that is under way. It hears of eager calls, and of recomputing under XLA.
 listeners: list[Any] = []
 
-_DTENSOR = "device:CUSTOM"  # DTensor's device runs only the ops that it has layout rules for
-
 
 def _info() -> Any:
     """Runs at once and in this process, even within a graph or a remote scope."""
@@ -40,7 +38,9 @@ class EagerRoute(enum.Enum):
 
 
 def route_of(operands: Sequence[tf.Tensor], device_scope: str) -> EagerRoute:
-    if internals.dtensor_is_in_use() and any(_DTENSOR in x.device for x in operands):
+    if internals.dtensor_is_in_use() and any(
+        internals.DTENSOR_DEVICE in x.device for x in operands
+    ):
         return EagerRoute.STOCK_OPS
     return eager_route(device_scope)
 
@@ -52,7 +52,7 @@ def eager_route(device_scope: str) -> EagerRoute:
     here = tf.DeviceSpec.from_string(internals.context().host_address_space())
     if here.make_merged_spec(scope.replace(device_type=None, device_index=None)) != here:
         return EagerRoute.REMOTE
-    if not library.module or _DTENSOR in device_scope:
+    if not library.module or internals.DTENSOR_DEVICE in device_scope:
         return EagerRoute.STOCK_OPS
 
     # With no scope TensorFlow prefers a GPU, so see where it puts a stock op and where ours.

@@ -221,8 +221,8 @@ class Recompute {
   double Kept() const {
     absl::flat_hash_map<std::pair<Node*, int>, double> kept;
     const auto is_late = [&](const Edge* use) { return IsLate(use->dst()); };
-    for (Node* node :
-         copied_) {  // their other operands, unless the backward pass reads them anyway
+    // The other operands of the copied ops are kept, unless the backward pass reads them anyway.
+    for (Node* node : copied_) {
       for (Output x : Inputs(node)) {
         if (!Contains(copied_, x.node) && !x.node->IsConstant() &&
             absl::c_none_of(ElementUses(x), is_late)) {
@@ -249,8 +249,8 @@ class Recompute {
 
   // Where sizes are unknown, only the operands of elementwise ops have a bound.
   double Size(Output x, Node* reader) const {
-    if (tensorflow::DataTypeIsInteger(x.node->output_type(x.index)))
-      return 0;  // a shape or an axis
+    const bool is_shape_or_axis = tensorflow::DataTypeIsInteger(x.node->output_type(x.index));
+    if (is_shape_or_axis) return 0;
     const Shapes& shapes = facts_.Get<Shapes>();
     const std::optional<double> count = shapes.Elements(x),
                                 count_of_y = shapes.Elements({forward_});
