@@ -1,7 +1,6 @@
 """Training steps of whole models, with our GELU, with stock GELU and with ReLU."""
 
 import contextlib
-import timeit
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -138,7 +137,7 @@ def first_step_seconds(who: str, how: str, model: str, policy: str) -> float:
     step("relu", how, "3 narrow blocks", policy)
     work = _untraced(how, model, policy, 1)
     with activation(who):
-        return timeit.timeit(work, number=1)
+        return measure.first_time(work)
 
 
 def peak_bytes(how: str, model: str, policy: str) -> dict[str, int]:

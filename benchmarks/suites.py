@@ -2,11 +2,12 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import platform
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from benchmarks import data
@@ -126,26 +127,19 @@ def measure_gpu_step(workers: Workers, cell: Cell) -> dict[str, Any]:
     return dict(workers.evaluate(Contender("gpu", "gpu.step_figures"), cell))
 
 
-def measure_described_gpu(workers: Workers, cell: Cell) -> dict[str, Any]:
+def measure_described(
+    builder: str, contenders: Sequence[str], workers: Workers, cell: Cell
+) -> dict[str, Any]:
+    """`builder` gives a contender's step as StableHLO, which is compiled for the described GPU."""
     row: dict[str, Any] = collections.defaultdict(dict)
-    for who in CONTENDERS:
-        code = workers.evaluate(Contender("tensorflow", "compiled_models.stablehlo", (who,)), cell)
+    for who in contenders:
+        code = workers.evaluate(Contender("tensorflow", builder, (who,)), cell)
         figures = workers.evaluate(Contender("jax", "described_gpu.inspect", (code,)), {})
         for name, figure in figures.items():
             row[name][who] = figure
         if who == "ours":
             count = Contender("jax", "described_gpu.folded_into_matmuls", (code,))
             row["folded"] = workers.evaluate(count, {})
-    return row
-
-
-def measure_described_zoo(workers: Workers, cell: Cell) -> dict[str, Any]:
-    row: dict[str, Any] = collections.defaultdict(dict)
-    for who in "ours", "stock":
-        code = workers.evaluate(Contender("tensorflow", "zoo.models.stablehlo", (who,)), cell)
-        figures = workers.evaluate(Contender("jax", "described_gpu.inspect", (code,)), {})
-        for name, figure in figures.items():
-            row[name][who] = figure
     return row
 
 
@@ -226,9 +220,13 @@ DESCRIBED_ZOO += ["Gemma, LoRA", "split gate", "ConvMixer", "MLP-Mixer", "U-Net"
 # These need `pip install --group models`. "pretrained" downloads from huggingface.co, and
 # the described ones need `pip install 'jax[cuda12]'`.
 OPTIONAL_SUITES = {
-    "described gpu": Suite(COMPILED_CELLS, measure_described_gpu),
+    "described gpu": Suite(
+        COMPILED_CELLS,
+        functools.partial(measure_described, "compiled_models.stablehlo", CONTENDERS),
+    ),
     "described zoo": Suite(
-        cells(threads=[ALL_THREADS], model=DESCRIBED_ZOO), measure_described_zoo
+        cells(threads=[ALL_THREADS], model=DESCRIBED_ZOO),
+        functools.partial(measure_described, "zoo.models.stablehlo", ["ours", "stock"]),
     ),
     "hub": Suite(step_cells("BERT", "GPT-2", "ViT", "T5", "Gemma", policies=BOTH), measure_step),
     "pretrained": Suite(step_cells("DistilBERT", "distilgpt2", "ViT-base"), measure_step),

@@ -153,20 +153,25 @@ def variants() -> str:
     return table(rows("variants"), ["model"], columns)
 
 
+def compiled_columns() -> dict[str, Callable[[Row], str]]:
+    return {
+        "GELU loops, ours / stock's": lambda row: "{ours} / {stock}".format(**row["loops"]),
+        "folded into matmuls": lambda row: str(row["folded"]),
+        **over_stock("traffic", "traffic"),
+    }
+
+
 def described_gpu() -> str:
     def mebibytes(who: str) -> Callable[[Row], str]:
         return lambda row: f"{row['bytes'][who] / 2**20:.0f}"
 
     columns = {NAMES[who]: mebibytes(who) for who in CONTENDERS}
-    columns["GELU loops, ours / stock's"] = lambda row: "{ours} / {stock}".format(**row["loops"])
-    columns["folded into matmuls"] = lambda row: str(row["folded"])
-    columns |= over_stock("traffic", "traffic")
+    columns |= compiled_columns()
     return table(rows("described gpu"), ["task", "model", "policy"], columns)
 
 
 def described_zoo() -> str:
-    columns = over_stock("peak", "bytes") | over_stock("traffic", "traffic")
-    columns["GELU loops, ours / stock's"] = lambda row: "{ours} / {stock}".format(**row["loops"])
+    columns = over_stock("peak", "bytes") | compiled_columns()
     return table(rows("described zoo"), ["model"], columns)
 
 
