@@ -5,7 +5,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --quiet
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 CPP := $(shell find cc examples verify tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 
-.PHONY: demo test test-gpu test-no-library lint benchmark build
+.PHONY: demo test test-slow test-gpu test-no-library lint benchmark build
 
 # TensorFlow's start-up messages, which no log level silences fully, are shown only after a failure.
 demo: build
@@ -13,6 +13,10 @@ demo: build
 
 test: build
 	$(PYTEST)
+
+# What only a release needs. One test takes about 16 GB.
+test-slow: build
+	$(PYTEST) -m slow
 
 # Tests of the package itself, on a copy that has no library and so runs stock ops. Other programs
 # and XLA see stock ops in any case.

@@ -128,7 +128,7 @@ def release(session: nox.Session) -> None:
     """
     session.install(*nox.project.dependency_groups(PROJECT, "release"))
     session.run("python", "-m", "build_support.release")
-    session.run("make", "test-no-library", external=True)
+    session.run("make", "test-slow", "test-no-library", external=True)
     for check in "artefacts", "tests", "install", "bazel", "extras":
         session.notify(check)
 

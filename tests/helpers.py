@@ -36,6 +36,9 @@ MEASURES_PEAKS = {
     "TF_NUM_INTEROP_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
 }
+# Python's garbage collector would take a third of the time of importing TensorFlow and of tracing.
+LESS_COLLECTING = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)"
+exec(LESS_COLLECTING)
 
 
 def tensor_peaks(steps):
@@ -171,8 +174,8 @@ def loading_of_plugin(source, folder):
 
 def start_python(code, *arguments, first="", needs=(), cwd=ROOT, **environment):
     """TensorFlow imports some packages if it finds them, which makes its start much slower."""
-    hidden = sorted({"cv2", "jax", "matplotlib", "pandas", "sklearn"} - set(needs))
-    first = f"import sys; sys.modules.update(dict.fromkeys({hidden}))\n{first}"
+    hidden = sorted({"cv2", "jax", "matplotlib", "pandas", "scipy.signal", "sklearn"} - set(needs))
+    first = f"import sys; sys.modules.update(dict.fromkeys({hidden}))\n{LESS_COLLECTING}\n{first}"
     command = [sys.executable, "-c", f"{first}\n{textwrap.dedent(code)}", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **pipes)

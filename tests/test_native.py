@@ -148,6 +148,7 @@ def test_gpu_check_rehearsal(cuda):
     assert subprocess.check_output(command, cwd=ROOT, text=True).endswith("passed\n")
 
 
+@pytest.mark.slow
 def test_the_fitting_script_yields_the_committed_coefficients():
     for path, text in fit.files().items():
         assert path.read_text() == text

@@ -161,7 +161,8 @@ def test_neighbours_are_kept_and_a_second_pass_adds_nothing(tmp_path):
 
     source, x = save([function], tmp_path / "source"), normal(50)
     assert tf_gelu.patch_saved_model(source, tmp_path / "copy") == {"none": 1, "tanh": 1}
-    assert not tf_gelu.patch_saved_model(tmp_path / "copy", tmp_path / "again")
+    with pytest.warns(match="have tags already"):
+        assert not tf_gelu.patch_saved_model(tmp_path / "copy", tmp_path / "again")
     model = tf.saved_model.load(str(tmp_path / "again"))
     (got,) = model.call(x)
     np.testing.assert_allclose(got, function(x), rtol=1e-5, atol=1e-6)
@@ -232,7 +233,8 @@ def test_paths_of_gfile(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source, x = save([tf.nn.gelu], tmp_path / "source"), normal(5)
     assert tf_gelu.patch_saved_model(source, "ram://models/copy") == {"none": 1}
-    assert not tf_gelu.patch_saved_model("ram://models/copy", f"file://{tmp_path}/back")
+    with pytest.warns(match="have tags already"):
+        assert not tf_gelu.patch_saved_model("ram://models/copy", f"file://{tmp_path}/back")
     for path in "ram://models/copy", "back":
         model = tf.saved_model.load(path)
         np.testing.assert_allclose(model.call(x)[0], tf.nn.gelu(x), atol=1e-6)

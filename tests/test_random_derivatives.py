@@ -188,6 +188,13 @@ def worker():
     return concurrent.futures.ProcessPoolExecutor(1, context)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def worker_is_stopped():
+    yield
+    worker().shutdown()
+    worker.cache_clear()
+
+
 def in_worker(*case):
     try:
         return worker().submit(run_on_the_cpu, *case).result()

@@ -276,8 +276,12 @@ RUNNERS = {
 }
 
 
+SEEDS = [*range(int(os.getenv("TF_GELU_TEST_SEEDS", "2")))]
+SEEDS += [pytest.param(len(SEEDS) + i, marks=pytest.mark.slow) for i in range(3)]
+
+
 @pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("seed", range(int(os.getenv("TF_GELU_TEST_SEEDS", "5"))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_same_as_stock(runner, seed, has_kernels):
     seed = f"{runner} {seed}"
     with tf.device("CPU"), tf_gelu.count_kernels() as counts:

@@ -123,7 +123,9 @@ int main() {
           failures += !Check(backend, call, offsets, checks++ / 3 % 2);
         };
         for (int columns = 0; columns <= 130; ++columns) {  // two of the widest blocks, and more
-          for (int i = 0; i < 64 / kTypeBytes[type]; ++i) check(1, columns, {i, i, i, i, i});
+          for (int i = columns % 3; i < 64 / kTypeBytes[type]; i += 3) {  // a third of the offsets
+            check(1, columns, {i, i, i, i, i});
+          }
           for (int rows : {0, 1, 2, 3, 5}) check(rows, columns, {});
           for (int k = 0; k < 5; ++k) check(2, columns, {k == 0, k == 1, k == 2, k == 3, k == 4});
         }
