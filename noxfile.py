@@ -11,6 +11,7 @@ import nox
 sys.path.insert(0, str(Path(__file__).parent))
 from build_support import wheel
 from build_support.config import CONFIG, ROOT
+from build_support.release import CUDA, conda_environment
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PROJECT)
@@ -152,15 +153,17 @@ def artefacts(session: nox.Session) -> None:
 
 
 @nox.session
-@nox.parametrize("version", ["7", "9"])
-def bazel(session: nox.Session, version: str) -> None:
+@nox.parametrize(("version", "cuda"), [("7", True), ("9", False)])
+def bazel(session: nox.Session, version: str, cuda: bool) -> None:
     """Builds the wheel and examples/serving with Bazel, and runs both. Arguments go to Bazel."""
     install_tensorflow(session, VERSIONS[-1], *nox.project.dependency_groups(PROJECT, "build"))
-    tools = Path(session.create_tmp(), "bazel").resolve()
-    create = ["micromamba", "create", "-y", "-q", "-p", str(tools), "-c", "conda-forge"]
-    session.run(*create, f"bazel={version}", external=True)
+    tools = conda_environment(f"bazel-{version}", f"bazel={version}")
     session.env |= {"JAVA_HOME": f"{tools}/lib/jvm", "CONDA_PREFIX": str(tools)}
     targets = ["//:wheel", "//examples/serving"]
+    if cuda:  # both must then still run under tensorflow-cpu
+        nvcc = conda_environment("cuda", *CUDA) / "bin/nvcc"
+        session.env |= {"NVCC": str(nvcc), "TF_GELU_CUDA_ARCHS": "90"}
+        targets.append("--config=cuda")
     session.run(f"{tools}/bin/bazel", "--batch", "build", *session.posargs, *targets, external=True)
     install_beside_tensorflow(session, str(ROOT / "bazel-bin" / wheel.FILE_NAME))
     train_outside_checkout(session)

@@ -19,10 +19,11 @@ DIST = ROOT / "dist"
 WORK = ROOT / "build/release"
 
 PLATFORM = "manylinux_2_27_x86_64"  # the same as TensorFlow's own wheels
+CUDA = [f"cuda-{part}=12.8" for part in ("nvcc-impl", "cudart-static", "cudart-dev")]
 COMPILERS = [
     "gxx_impl_linux-64=12",
     "sysroot_linux-64=2.17",  # conda-forge's newest glibc that is not above 2.27
-    *(f"cuda-{part}=12.8" for part in ("nvcc-impl", "cudart-static", "cudart-dev")),
+    *CUDA,
 ]
 OLD_LIBSTDCXX = "libstdcxx-ng=7"  # has the symbol versions that PLATFORM allows
 
