@@ -67,14 +67,17 @@ class Program:
         return self.random.random() < probability
 
     def feed_forward(self, h):
-        x = h @ self.weights if self.maybe(0.8) else h
+        x, value = h @ self.weights if self.maybe(0.8) else h, tf.cos(h)
+        if self.maybe(0.2):  # one projection for both parts of a GeGLU
+            x, value = tf.split(h @ tf.concat([self.weights, tf.sin(self.weights)], 1), 2, 1)
         y = self.gelu(x, self.random.choice(["none", "tanh", "quick"]))
         self.inner += [x, y]
         cheap_ops = [
             lambda y: y * 0.5,
+            lambda y: tf.cast(tf.cast(y, tf.float64) ** 2, y.dtype),
             lambda y: tf.stop_gradient(y) if self.maybe(0.3) else tf.identity(y),
-            lambda y: y * tf.cos(h),
-            lambda y: y * self.gelu(tf.cos(h), "none"),
+            lambda y: y * value,
+            lambda y: y * self.gelu(value, "none"),
             lambda y: y / (2 + self.weights[0]),
             lambda y: tf.where(tf.equal(tf.range(WIDTH) % 2, 0), y, 0),
             lambda y: y - tf.reduce_mean(y, 1, keepdims=True),

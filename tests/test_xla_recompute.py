@@ -286,6 +286,15 @@ def test_a_split_projection_recomputes_only_what_its_gate_reads(gated):
     assert row.freed_bytes == (X.numpy().nbytes if gated else None)
 
 
+@pytest.mark.parametrize("gate", [lambda gelu, b: 1, lambda gelu, b: b, lambda gelu, b: gelu(b)])
+def test_a_split_projection_before_a_normalization_makes_no_cycle(gate):
+    def block(gelu, x, w):
+        a, b = tf.split(x @ tf.concat([w, tf.sin(w)], 1), 2, 1)
+        return later_layers(normalized(gelu(a) * gate(gelu, b)) @ w)
+
+    assert_as_stock(functools.partial(gradients, block), X, W)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_an_op_stands_between_a_16_bit_output_and_its_cast_to_float32(dtype):
     """XLA would drop the two casts, and store the output at twice the size."""

@@ -74,9 +74,10 @@ def _is_concatenated(gradient: Tagged) -> bool:
 def _without_extra_loops(plan: edit.Plan) -> edit.Plan:
     """XLA's loop for a concatenation has one result, so it cannot write a copy of y as well.
 
-    Then only a gate's gradient, which is computed within that loop, reads a copy.
+    Then only a gate's gradient, which is computed within that loop, reads a copy. That does not
+    concern a copy that must run before the GELU's gradient, since it has its own loop in any case.
     """
-    if not (plan.gradient and _is_concatenated(plan.gradient)):
+    if plan.apart_after is not None or not (plan.gradient and _is_concatenated(plan.gradient)):
         return plan
     if within_loop := [read for read in plan.late if read.reader.type == "Mul"]:
         return plan._replace(late=within_loop, apart_after=plan.gradient.operands[0])
