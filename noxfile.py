@@ -81,7 +81,7 @@ def extras(session: nox.Session, torch: bool) -> None:
     """The tests that need PyTorch or keras-hub, which pins Keras. Run `make build` first."""
     groups = nox.project.dependency_groups(PROJECT, "tensorflow", "test", "models")
     session.install(*groups, *CONFIG.DEPENDENCIES, *(["torch==2.13.0"] if torch else []))
-    session.run("pytest", "-q", "-n2", "-m", "extras")
+    session.run("pytest", "-q", "-m", "extras")
 
 
 @nox.session

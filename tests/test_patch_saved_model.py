@@ -11,6 +11,7 @@ from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_call_module
 import tf_gelu
 from tests.helpers import ROOT, derivatives, normal, python
 from tests.test_random_graphs import v1_control_flow
+from tf_gelu import _commands
 from tf_gelu._files import folders
 from verify import reference
 
@@ -145,14 +146,14 @@ def test_a_constant_that_the_signature_feeds_is_no_constant(tmp_path):
         assert not tf_gelu.patch_saved_model(tmp_path / "v1", tmp_path / "copy")
 
 
-def test_the_command_line(tmp_path):
+def test_the_command_line(tmp_path, monkeypatch, capfd):
     source = save([tf.nn.gelu], tmp_path / "source")
     command = [sys.executable, "-m", "tf_gelu", "patch-saved-model", source, tmp_path / "copy"]
-    first, again = (subprocess.run(command, cwd=ROOT, capture_output=True, text=True) for _ in "12")
-    assert (first.returncode, again.returncode) == (0, 1)
-    assert "{'none': 1}" in first.stdout
-    assert "already exists" in again.stderr
-    assert "Traceback" not in again.stderr
+    assert "{'none': 1}" in subprocess.check_output(command, cwd=ROOT, text=True)
+    monkeypatch.setattr(sys, "argv", list(map(str, command[2:])))
+    with pytest.raises(SystemExit, match="^1$"):
+        _commands.main()
+    assert "already exists" in capfd.readouterr().err
 
 
 def test_neighbours_are_kept_and_a_second_pass_adds_nothing(tmp_path):
