@@ -103,13 +103,13 @@ def _store_in_own_type(gradient: Tagged) -> None:
 
 
 def _keep_narrow(gelu: Tagged) -> None:
-    """Keeps XLA from storing a 16-bit y as float32, where a normalization casts it to that.
+    """Keeps XLA from storing a 16-bit y as float32, for a normalization or a pooling.
 
-    XLA drops a cast to 16 bits that is followed by a cast back. So a Maximum goes between the two,
-    which changes nothing because no GELU is below -1.
+    Those cast y to float32, and XLA drops a cast to 16 bits that is followed by a cast back. So a
+    Maximum goes between the two, which changes nothing because no GELU is below -1.
     """
     for reader, index, y in nodes.reads(gelu.result):
-        if reader.type == "Cast":
+        if reader.type.startswith(("Cast", "MaxPool", "AvgPool")):
             with edit.beside(reader):
                 narrow = tf.maximum(y, -1, name=f"{gelu.node.name}/narrow")
             internals.set_input(reader, index, narrow)
