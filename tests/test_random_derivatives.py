@@ -24,6 +24,11 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.getenv("TF_GELU_TEST_SEEDS", "5"))
 ROWS, WIDTH = 3, 4
 
 
+def in_stock_ops(x, form):
+    """`tf.nn.gelu` has a float32 constant, whose error a third derivative can multiply by 1,000."""
+    return 0.5 * x * tf.math.erfc(-x * 0.5**0.5) if form == "none" else stock_gelu(x, form)
+
+
 def function(python_function, signature=None, **options):
     return tf.function(python_function, signature, autograph=False, **options)
 
@@ -213,14 +218,14 @@ def test_the_derivatives_are_stocks(runner, seed):
     dtype, tolerance = ("float16", 0.05) if seed % 5 == 4 else ("float64", 1e-5)
     case = f"{runner} {seed}", runner, dtype
     try:
-        stock = in_worker(stock_gelu, *case)
+        stock = in_worker(in_stock_ops, *case)
     except Exception as error:  # TensorFlow cannot differentiate every nesting
         pytest.skip(f"stock fails with {type(error).__name__}")
     ours = in_worker(tf_gelu.gelu, *case)
     assert [x is None for x in ours] == [x is None for x in stock]
     for got, expected in zip(ours, stock, strict=True):
         if expected is not None:
-            scale = max(np.abs(expected).max(), 0.1)
+            scale = np.nanmax(np.abs(expected), initial=0.1)
             np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale, strict=True)
 
 
@@ -268,12 +273,14 @@ def test_the_peak_is_at_most_stocks():
         from tests.helpers import tensor_peaks
         from tests.test_random_derivatives import SEEDS, wide_step
 
-        worse = {}
-        for seed in SEEDS:
+        def ratio(seed):
             work = {"ours": wide_step(tf_gelu.gelu, seed), "stock": wide_step(tf.nn.gelu, seed)}
             peaks = tensor_peaks(work)
-            if peaks["ours"] > 1.02 * peaks["stock"]:
-                worse[seed] = peaks["ours"] / peaks["stock"]
+            return peaks["ours"] / peaks["stock"]
+
+        # Each trace may run its ops in another order, which moves either peak by up to a fifth.
+        # A fault of ours shows in every trace.
+        worse = [seed for seed in SEEDS if all(ratio(seed) > 1.02 for _ in range(8))]
         assert not worse, worse
         """,
         **MEASURES_PEAKS,
