@@ -158,11 +158,11 @@ def bazel(session: nox.Session, version: str, cuda: bool) -> None:
     """Builds the wheel and examples/serving with Bazel, and runs both. Arguments go to Bazel."""
     install_tensorflow(session, VERSIONS[-1], *nox.project.dependency_groups(PROJECT, "build"))
     tools = conda_environment(f"bazel-{version}", f"bazel={version}")
-    session.env |= {"JAVA_HOME": f"{tools}/lib/jvm", "CONDA_PREFIX": str(tools)}
+    session.env.update(JAVA_HOME=f"{tools}/lib/jvm", CONDA_PREFIX=str(tools))
     targets = ["//:wheel", "//examples/serving"]
     if cuda:  # both must then still run under tensorflow-cpu
         nvcc = conda_environment("cuda", *CUDA) / "bin/nvcc"
-        session.env |= {"NVCC": str(nvcc), "TF_GELU_CUDA_ARCHS": "90"}
+        session.env.update(NVCC=str(nvcc), TF_GELU_CUDA_ARCHS="90")
         targets.append("--config=cuda")
     session.run(f"{tools}/bin/bazel", "--batch", "build", *session.posargs, *targets, external=True)
     install_beside_tensorflow(session, str(ROOT / "bazel-bin" / wheel.FILE_NAME))

@@ -269,18 +269,10 @@ def wide_step(gelu, seed):
 def test_the_peak_is_at_most_stocks():
     python(
         """
-        import tensorflow as tf, tf_gelu
-        from tests.helpers import tensor_peaks
+        from tests.helpers import fits_stocks_peak
         from tests.test_random_derivatives import SEEDS, wide_step
 
-        def ratio(seed):
-            work = {"ours": wide_step(tf_gelu.gelu, seed), "stock": wide_step(tf.nn.gelu, seed)}
-            peaks = tensor_peaks(work)
-            return peaks["ours"] / peaks["stock"]
-
-        # Each trace may run its ops in another order, which moves either peak by up to a fifth.
-        # A fault of ours shows in every trace.
-        worse = [seed for seed in SEEDS if all(ratio(seed) > 1.02 for _ in range(8))]
+        worse = [s for s in SEEDS if not fits_stocks_peak(lambda gelu: wide_step(gelu, s))]
         assert not worse, worse
         """,
         **MEASURES_PEAKS,

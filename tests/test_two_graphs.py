@@ -312,7 +312,7 @@ def test_many_wide_heads_on_a_narrow_gelu_need_no_more_memory_than_with_stock():
     python(
         """
         import functools, tensorflow as tf, tf_gelu
-        from tests.helpers import normal, step_of, tensor_peaks
+        from tests.helpers import normal, step_of, fits_stocks_peak
 
         x, heads = normal(1024, 16), [normal(16, 1024, seed=i) for i in range(16)]
         loss = functools.partial(tf.nn.sparse_softmax_cross_entropy_with_logits, [0] * 1024)
@@ -324,8 +324,7 @@ def test_many_wide_heads_on_a_narrow_gelu_need_no_more_memory_than_with_stock():
 
             return functools.partial(step_of(tf.function(network, autograph=False), *heads), x)
 
-        peaks = tensor_peaks({"ours": step(tf_gelu.gelu), "stock": step(tf.nn.gelu)})
-        assert peaks["ours"] <= 1.02 * peaks["stock"], peaks
+        assert fits_stocks_peak(step)
         """,
         **MEASURES_PEAKS,
     )
