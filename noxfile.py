@@ -160,6 +160,8 @@ def bazel(session: nox.Session, version: str, cuda: bool) -> None:
     tools = conda_environment(f"bazel-{version}", f"bazel={version}")
     session.env.update(JAVA_HOME=f"{tools}/lib/jvm", CONDA_PREFIX=str(tools))
     targets = ["//:wheel", "//examples/serving"]
+    if version == "9":  # conda's Bazel has this cache in its own folder, within our repository
+        targets.append("--repo_contents_cache=")
     if cuda:  # both must then still run under tensorflow-cpu
         nvcc = conda_environment("cuda", *CUDA) / "bin/nvcc"
         session.env.update(NVCC=str(nvcc), TF_GELU_CUDA_ARCHS="90")
